@@ -14,7 +14,7 @@ use journal_taskhub::{
 };
 use tokio::time::{Instant, sleep, timeout};
 
-use super::orders::{Order, Receipt, TILLS, Till, digest, reversed, till};
+use super::orders::{Order, Receipt, Resends, TILLS, Till, digest, reversed, till};
 
 const LOOK_AGAIN: Duration = Duration::from_millis(250);
 
@@ -30,17 +30,17 @@ pub(crate) struct Audit {
 }
 
 impl Audit {
-    /// Waits for one order to finish, and goes through its result and histories. `was_resent` is
+    /// Waits for one order to finish, and goes through its result and histories. `resends` is
     /// what [placing](Order::place) it said.
     pub(crate) async fn of_order(
         hub: &Hub,
         order: Order,
-        was_resent: bool,
+        resends: &Resends,
         patience: Duration,
     ) -> Self {
         let mut audit = Self::default();
         audit.receipts.insert(order, None);
-        match timeout(patience, audit.inspect(hub, order, was_resent)).await {
+        match timeout(patience, audit.inspect(hub, order, resends)).await {
             Ok(Ok(())) => {}
             Ok(Err(error)) => audit.found(Breach::Lost, &order.id(), error),
             Err(_) => audit.found(Breach::Lost, &order.id(), "it never finished"),
@@ -111,7 +111,7 @@ impl Audit {
         self.findings.push((breach, format!("{id}: {fault}")));
     }
 
-    async fn inspect(&mut self, hub: &Hub, order: Order, was_resent: bool) -> Result<()> {
+    async fn inspect(&mut self, hub: &Hub, order: Order, resends: &Resends) -> Result<()> {
         let id = order.id();
         let history = self.inspect_instance(hub, &id, order.executions()).await?;
         for event in history {
@@ -131,11 +131,7 @@ impl Audit {
         if !digests.eq(receipt.digests.iter().copied()) {
             self.found(Breach::FalseOutcome, &id, "its result is wrong");
         }
-        if !was_resent && receipt.events != order.events() {
-            let breach = match receipt.events.len() > order.events().len() {
-                true => Breach::Duplicated,
-                false => Breach::FalseOutcome,
-            };
+        if let Some(breach) = flaw_of_events(order, &receipt.events, resends) {
             self.found(breach, &id, format!("it received {:?}", receipt.events));
         }
         self.receipts.insert(order, Some(receipt));
@@ -210,6 +206,23 @@ impl Audit {
             }
         }
         Ok(rest.findings)
+    }
+}
+
+/// Every event arrives, in order, and again only as often as it was resent.
+fn flaw_of_events(order: Order, received: &[String], resends: &Resends) -> Option<Breach> {
+    let count = |events: &[String], event| events.iter().filter(|it| *it == event).count();
+    let (sent, mut distinct) = (order.events(), received.to_vec());
+    distinct.dedup();
+    if sent.iter().any(|it| count(received, it) == 0) {
+        Some(Breach::Lost)
+    } else if sent
+        .iter()
+        .any(|it| count(received, it) > 1 + count(&resends.events, it))
+    {
+        Some(Breach::Duplicated)
+    } else {
+        (distinct != sent).then_some(Breach::FalseOutcome)
     }
 }
 

@@ -78,22 +78,28 @@ impl Order {
         if self.0 % 5 == 1 { 2 } else { 1 }
     }
 
-    /// Starts it and sends its events, until each is accepted. Says whether any call had to be
-    /// repeated, which may have sent its message twice.
-    pub(crate) async fn place(self, hub: &Hub) -> bool {
-        let (id, input, mut failures) = (self.id(), self.0.to_string(), 0);
+    /// Starts it and sends its events, until each is accepted.
+    pub(crate) async fn place(self, hub: &Hub) -> Resends {
+        let (id, input, mut resends) = (self.id(), self.0.to_string(), Resends::default());
         while hub.start_with_id(&id, "Order", &input).await.is_err() {
-            failures += 1;
+            resends.start += 1;
             sleep(ACTIVITY_TIME).await;
         }
         for event in self.events() {
             while hub.enqueue_event(&id, "events", &event).await.is_err() {
-                failures += 1;
+                resends.events.push(event.clone());
                 sleep(ACTIVITY_TIME).await;
             }
         }
-        failures > 0
+        resends
     }
+}
+
+/// The calls that had to be repeated. Each may have sent its message once more.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Resends {
+    pub(crate) start: usize,
+    pub(crate) events: Vec<String>,
 }
 
 pub(crate) fn till(number: u64) -> EntityId<Till> {

@@ -21,7 +21,7 @@ use tokio::time::sleep;
 
 use crate::{
     audit::{Audit, flaw_of},
-    orders::Order,
+    orders::{Order, Resends},
     shop::Shop,
     wire::Call,
     world::{Code, LEASE, OBSERVER, PREFIX, STEP, World},
@@ -130,7 +130,7 @@ fn bad_messages_among_good_ones_are_parked_listed_replayed_and_discarded() {
         Order(3).place(&hub).await;
     });
     let mut audit = Audit::default();
-    (0..4).for_each(|number| audit.add(shop.audit(Order(number), false)));
+    (0..4).for_each(|number| audit.add(shop.audit(Order(number), Resends::default())));
 
     let parked = |world: &mut World| world.call(OBSERVER, async |hub| hub.parked().await.unwrap());
     shop.until("all four are parked", |world| parked(world).len() == 4);

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use crate::{
     audit::Audit,
-    orders::{self, Order, Till},
+    orders::{self, Order, Resends, Till},
     world::{OBSERVER, PATIENCE, Pid, World},
 };
 
@@ -36,9 +36,9 @@ impl Shop {
         self.start(settings.entity::<Till>(), Some(code))
     }
 
-    pub(crate) fn audit(&mut self, order: Order, was_resent: bool) -> Audit {
+    pub(crate) fn audit(&mut self, order: Order, resends: Resends) -> Audit {
         self.call(OBSERVER, move |hub| async move {
-            Audit::of_order(&hub, order, was_resent, PATIENCE / 2).await
+            Audit::of_order(&hub, order, &resends, PATIENCE / 2).await
         })
     }
 

@@ -17,7 +17,7 @@ use tokio::task::JoinHandle;
 
 use crate::{
     audit::{Audit, flaw_of},
-    orders::{Order, till},
+    orders::{Order, Resends, till},
     shop::Shop,
     world::{LEASE, OBSERVER, PATIENCE, Pid, STEP, World},
 };
@@ -82,10 +82,10 @@ impl Storm {
             });
         let is_purged = self.rng.bool();
         let audited = self.shop.spawn(OBSERVER, move |hub| async move {
-            let was_resent = placed.await.unwrap();
-            let mut audit = Audit::of_order(&hub, order, was_resent, PATIENCE).await;
+            let resends = placed.await.unwrap();
+            let mut audit = Audit::of_order(&hub, order, &resends, PATIENCE).await;
             // A start that was sent twice could rightly run again after a purge.
-            if is_purged && !was_resent && audit.findings.is_empty() {
+            if is_purged && resends == Resends::default() && audit.findings.is_empty() {
                 let purged = hub.purge(&order.id(), false).await;
                 let failure = purged
                     .err()
@@ -218,7 +218,7 @@ fn audit_of(place: impl FnOnce(&mut Shop)) -> Vec<Breach> {
     let mut shop = Shop::new(World::new());
     shop.hire();
     place(&mut shop);
-    let audit = shop.audit(Order(1), false);
+    let audit = shop.audit(Order(1), Resends::default());
     Vec::from_iter(shop.close(audit).into_iter().map(|(breach, _)| breach))
 }
 
@@ -264,6 +264,31 @@ fn the_audit_catches_wrong_lost_and_repeated_work() {
         shop.witnessed.lock().push("order-1 12345".into());
     });
     assert_eq!(rejected_step_dispatched, [Breach::FalseOutcome]);
+}
+
+#[test]
+fn the_audit_checks_the_events_of_an_order_that_was_resent() {
+    let audit = |arrivals: &'static [u8]| {
+        let mut shop = Shop::new(World::new());
+        shop.hire();
+        shop.call(OBSERVER, async move |hub| {
+            hub.start_with_id("order-1", "Order", "1").await.unwrap();
+            for number in arrivals {
+                let sent = hub.enqueue_event("order-1", "events", format!("event {number}"));
+                sent.await.unwrap();
+            }
+        });
+        let events = vec!["event 0".into()];
+        let audit = shop.audit(Order(1), Resends { start: 1, events });
+        Vec::from_iter(audit.findings.into_iter().map(|(breach, _)| breach))
+    };
+    assert_eq!(audit(&[0, 1, 2]), []);
+    assert_eq!(audit(&[0, 0, 1, 2]), []);
+    assert_eq!(audit(&[0, 0, 0, 1, 2]), [Breach::Duplicated]);
+    assert_eq!(audit(&[0, 1, 1, 2]), [Breach::Duplicated]);
+    assert_eq!(audit(&[1, 0, 2]), [Breach::FalseOutcome]);
+    assert_eq!(audit(&[0, 1, 0, 2]), [Breach::FalseOutcome]);
+    assert_eq!(audit(&[0, 2]), [Breach::Lost]);
 }
 
 #[test]

@@ -142,7 +142,7 @@ pub(super) async fn run(rig: &Rig, seed: u64, count: u32) -> Result<Tally> {
 
 async fn follow(hub: &Hub, order: Order, turn: Instant, pause: Duration) -> Audit {
     sleep_until(turn).await;
-    let (was_resent, give_up) = (order.place(hub).await, Instant::now() + PATIENCE);
+    let (resends, give_up) = (order.place(hub).await, Instant::now() + PATIENCE);
     // The audit's own waiting asks far more often, which would leave the workers no processor.
     while Instant::now() < give_up {
         sleep(pause).await;
@@ -151,5 +151,5 @@ async fn follow(hub: &Hub, order: Order, turn: Instant, pause: Duration) -> Audi
             break;
         }
     }
-    Audit::of_order(hub, order, was_resent, PATIENCE).await
+    Audit::of_order(hub, order, &resends, PATIENCE).await
 }
