@@ -19,25 +19,14 @@ use journal_taskhub::{Hub, Queues, Store};
 
 type Case = (&'static str, for<'a> fn(&'a Factory) -> BoxFuture<'a, ()>);
 
-/// These modules sleep, and allow as little as 50 ms for what follows. A busy machine can miss that.
-const TIMED: [&str; 6] = [
-    "instance_locking",
-    "lock_expiration",
-    "long_polling",
-    "poison_message",
-    "queue_semantics",
-    "sessions",
-];
-
-/// Runs every case, `at_once` at a time, each on hubs of its own with the default settings. A timed
-/// case that fails gets two more tries, alone.
+/// Runs every case once, `at_once` at a time, each on hubs of its own with the default settings.
 pub(crate) async fn run(store: &Store, queues: &Queues, at_once: usize) {
     run_on(async || (store.clone(), queues.clone()), at_once).await;
 }
 
 /// Like [`run`], with a store opened for each case.
 pub(crate) async fn run_on(open: impl AsyncFn() -> (Store, Queues), at_once: usize) {
-    let mut cases = cases();
+    let cases = cases();
     assert_eq!(cases.len(), 231);
     let open = &open;
     let failure = |(name, case): Case| async move {
@@ -53,21 +42,11 @@ pub(crate) async fn run_on(open: impl AsyncFn() -> (Store, Queues), at_once: usi
                 hub.shutdown().await.unwrap();
             }
         });
-        ended.await.err().map(|_| (name, case))
+        ended.await.err().map(|_| name)
     };
-    for (at_once, may_retry) in [(at_once, true), (1, true), (1, false)] {
-        let failures = stream::iter(cases).map(failure).buffer_unordered(at_once);
-        cases = failures.filter_map(std::future::ready).collect().await;
-        let failed = Vec::from_iter(cases.iter().map(|(name, _)| *name));
-        let is_timed = |name: &&str| TIMED.iter().any(|module| name.starts_with(module));
-        assert!(
-            failed.is_empty() || (may_retry && failed.iter().all(is_timed)),
-            "{failed:#?}"
-        );
-        if !failed.is_empty() {
-            eprintln!("trying again: {failed:?}");
-        }
-    }
+    let failures = stream::iter(cases).map(failure).buffer_unordered(at_once);
+    let failed: Vec<_> = failures.filter_map(std::future::ready).collect().await;
+    assert!(failed.is_empty(), "{failed:#?}");
 }
 
 struct Factory {
