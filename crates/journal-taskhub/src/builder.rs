@@ -6,7 +6,7 @@ use journal_core::{Error, Result, Store, clock::Clock};
 use journal_queue::{Queues, ReceiverOptions};
 use serde::{Deserialize, Serialize};
 
-use crate::{Entity, Hub, entity, node::Node};
+use crate::{Entity, Hub, TagFilter, entity, node::Node};
 
 pub(crate) const MAX_PARTITIONS: u32 = 16;
 const MAX_NAME_LEN: usize = 45;
@@ -55,6 +55,9 @@ pub(crate) struct Settings {
     pub(crate) keep_executions: Option<usize>,
     pub(crate) orphan_timeout: Duration,
     pub(crate) offer_after: Duration,
+    pub(crate) answer_timeout: Duration,
+    pub(crate) activity_tags: TagFilter,
+    pub(crate) replay_every_turn: bool,
     pub(crate) clock: Clock,
     pub(crate) entities: entity::Registry,
 }
@@ -84,6 +87,9 @@ impl HubBuilder {
             keep_executions: Some(10),
             orphan_timeout: Duration::from_secs(60),
             offer_after: Duration::from_millis(50),
+            answer_timeout: Duration::from_secs(2),
+            activity_tags: TagFilter::DefaultOnly,
+            replay_every_turn: false,
             clock: Clock::system(),
             entities: entity::Registry::default(),
         })
@@ -159,7 +165,7 @@ impl HubBuilder {
         self
     }
 
-    /// The turns that [`Hub::start_runtime`] runs at once; 16 by default.
+    /// The most threads on which [`Hub::start_runtime`] runs workflows and entities; 16 by default.
     pub fn max_concurrent_orchestrations(mut self, turns: usize) -> Self {
         self.0.max_concurrent_orchestrations = turns;
         self
@@ -171,26 +177,47 @@ impl HubBuilder {
         self
     }
 
-    /// How often a message or activity is delivered before it is [parked](Hub::parked); 10 by
-    /// default. If the runtime's own `max_attempts` is lower, it fails the workflow first.
+    /// Which activities this process takes; by default those without a tag.
+    pub fn activity_tags(mut self, tags: TagFilter) -> Self {
+        self.0.activity_tags = tags;
+        self
+    }
+
+    /// Replays every workflow from its start at every turn, so that code which is not deterministic
+    /// is blocked at once, and not after some later restart. It is for tests and debug builds, as a
+    /// step then costs as much as the history is long.
+    pub fn replay_every_turn(mut self, replay: bool) -> Self {
+        self.0.replay_every_turn = replay;
+        self
+    }
+
+    /// How long a call waits for the word of another process, before it says that it is queued; 2 s
+    /// by default.
+    pub fn answer_timeout(mut self, timeout: Duration) -> Self {
+        self.0.answer_timeout = timeout;
+        self
+    }
+
+    /// How often a turn or an activity may begin and end with its process, before its instance is
+    /// blocked; 10 by default.
     pub fn max_attempts(mut self, attempts: u32) -> Self {
         self.0.max_attempts = attempts;
         self
     }
 
-    /// The size above which an event or message is compressed and stored apart; 45 KiB by default.
+    /// The size above which an input, a result or an event is compressed and stored apart; 45 KiB by default.
     pub fn large_payload_bytes(mut self, bytes: usize) -> Self {
         self.0.large_payload_bytes = bytes;
         self
     }
 
-    /// How long the history of a running instance stays in memory unused; 30 s by default.
+    /// How long the future and the history of a running instance stay in memory unused; 30 s by default.
     pub fn cache_idle_timeout(mut self, timeout: Duration) -> Self {
         self.0.cache_idle_timeout = timeout;
         self
     }
 
-    /// About the most memory that idle histories take in this process; 128 MiB by default.
+    /// About the most memory that idle instances take in this process; 128 MiB by default.
     pub fn cache_bytes(mut self, bytes: u64) -> Self {
         self.0.cache_bytes = bytes;
         self
@@ -210,7 +237,7 @@ impl HubBuilder {
     }
 
     /// How many executions an instance that continues as new keeps, the current one included; 10 by
-    /// default. `None` keeps them all, until they are pruned through the client.
+    /// default. `None` keeps them all, until they are [pruned](Hub::prune).
     pub fn keep_executions(mut self, count: Option<usize>) -> Self {
         self.0.keep_executions = count;
         self
@@ -230,7 +257,7 @@ impl HubBuilder {
         self
     }
 
-    /// The clock behind timers, delays and time stamps. Leases and locks follow Tokio's.
+    /// The clock behind timers, time stamps and a workflow's `utc_now`. Leases follow Tokio's.
     pub fn clock(mut self, clock: Clock) -> Self {
         self.0.clock = clock;
         self
@@ -251,6 +278,7 @@ impl Settings {
             .batch_size(self.batch_size)
             .prefetch_threshold(self.prefetch_threshold)
             .visibility(self.visibility)
+            .min_poll(Duration::from_millis(10))
             .max_poll(self.max_poll)
     }
 
@@ -289,6 +317,7 @@ impl Settings {
             ("max_poll_interval", self.max_poll, Duration::from_millis(1)),
             ("publish_interval", self.publish_interval, Duration::ZERO),
             ("offer_after", self.offer_after, Duration::ZERO),
+            ("answer_timeout", self.answer_timeout, Duration::ZERO),
         ];
         for (setting, value, least) in spans {
             if !(least..=LONGEST_PAUSE).contains(&value) {

@@ -1,19 +1,23 @@
 //! What every part of one process's hub shares.
 
 use std::{
-    sync::atomic::{AtomicU64, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use journal_core::{Bytes, Result, Store, backend::Pacing};
 use journal_core::{Error, ErrorKind, FormatKey, Journal, JournalId, Metadata, OpenOptions};
 use journal_queue::{Queue, Queues};
+use parking_lot::RwLock;
 use tokio::{
-    sync::Notify,
+    sync::{Notify, Semaphore},
     time::{Instant, sleep},
 };
 
-use crate::{builder::Settings, message::Lane, names, names::Names};
+use crate::{builder::Settings, executor::Executor, message::Lane, names, names::Names};
 
 pub(crate) struct Env {
     pub(crate) settings: Settings,
@@ -23,8 +27,10 @@ pub(crate) struct Env {
     pub(crate) partitions: u32,
     /// This process's id in the hub.
     pub(crate) worker: String,
-    /// Signalled when a turn may be ready.
-    pub(crate) turn_ready: Notify,
+    /// Present while a runtime runs.
+    pub(crate) executor: RwLock<Option<Arc<dyn Executor>>>,
+    /// Held while a heavy payload is packed and written.
+    pub(crate) packing: Semaphore,
     /// Signalled when an activity may be ready.
     pub(crate) work_ready: Notify,
     /// The bytes of cached histories, over all partitions.
@@ -37,18 +43,14 @@ impl Env {
         to_millis(self.settings.clock.now())
     }
 
-    /// When a delay that starts now ends; zero stands for no delay.
-    pub(crate) fn due_after(&self, delay: Option<Duration>) -> u64 {
-        let delay = delay.filter(|delay| !delay.is_zero());
-        delay.map_or(0, |delay| self.now_ms().saturating_add(millis(delay)))
+    pub(crate) fn executor(&self) -> Option<Arc<dyn Executor>> {
+        self.executor.read().clone()
     }
 
     /// A number above `floor` and above all that this process has drawn. It is close to the time in
     /// microseconds, so it also orders the work of different partitions, and tells its age.
-    pub(crate) fn number_above(&self, floor: u64) -> u64 {
-        let least = floor
-            .saturating_add(1)
-            .max(self.now_ms().saturating_mul(1000));
+    pub(crate) fn number_above(&self, floor: u64, now: u64) -> u64 {
+        let least = floor.saturating_add(1).max(now.saturating_mul(1000));
         self.last_number.fetch_max(least - 1, Ordering::Relaxed);
         self.last_number.fetch_add(1, Ordering::Relaxed) + 1
     }
@@ -65,17 +67,23 @@ impl Env {
         self.queues.queue(&self.names.work_queue(lane))
     }
 
+    pub(crate) fn reply_queue(&self, sender: &str) -> Result<Queue> {
+        self.queues.queue(&self.names.reply_queue(sender))
+    }
+
     /// How long one call waits for storage.
     pub(crate) fn deadline(&self) -> Duration {
         self.store.options().deadline
     }
 
-    /// Reads a whole journal that must be in `format` if it exists.
+    /// Reads a whole journal that must be in one of `formats` if it exists. The handle writes
+    /// the first.
     pub(crate) async fn read(
         &self,
         id: &JournalId,
-        format: &str,
+        formats: &[&str],
     ) -> Result<(Journal, Option<(Metadata, Bytes)>)> {
+        let format = formats.first().copied().unwrap_or_default();
         let read = || async {
             let options = OpenOptions::new().format(FormatKey::new(format)?);
             let (journal, contents) = self.store.open_with(id, options).await?;
@@ -83,7 +91,7 @@ impl Env {
                 return Ok((journal, None));
             };
             let stored = metadata.format.as_ref().map_or("none", FormatKey::as_str);
-            if stored != format {
+            if !formats.contains(&stored) {
                 let message = format!("it has format {stored:?}; this release reads {format:?}");
                 return Err(Error::new(ErrorKind::FormatMismatch, message).with_journal(id));
             }
@@ -162,7 +170,12 @@ pub(crate) fn from_millis(time: u64) -> SystemTime {
     UNIX_EPOCH + Duration::from_millis(time.min(LATEST))
 }
 
-/// The instant after a span that a caller chose, however long.
-pub(crate) fn instant_after(span: Duration) -> Instant {
-    Instant::now() + span.min(Duration::from_secs(365 * 24 * 60 * 60))
+/// Rounded up, so that nothing is early.
+pub(crate) fn millis_up(span: Duration) -> u64 {
+    u64::try_from(span.as_nanos().div_ceil(1_000_000)).unwrap_or(u64::MAX)
+}
+
+/// A due time. It is never zero, which stands for none.
+pub(crate) fn due_at(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).map_or(0, millis_up).max(1)
 }

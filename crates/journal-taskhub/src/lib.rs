@@ -1,25 +1,28 @@
-//! A task hub for durable workflows: the storage provider of [`duroxide`] on any journal store.
+//! Durable workflows on any journal store, in one process or many.
 //!
 //! ```
-//! use duroxide::{OrchestrationContext, OrchestrationRegistry, runtime::registry::ActivityRegistry};
-//! use journal_taskhub::{Hub, InstanceState, Queues, Store};
+//! use journal_taskhub::{
+//!     Activity, ActivityRegistry, Hub, Orchestration, OrchestrationRegistry, Queues, Store,
+//! };
+//!
+//! const GREET: Activity<String, String> = Activity::new("Greet");
+//! const WELCOME: Orchestration<String, String> = Orchestration::new("Welcome");
 //!
 //! # #[tokio::main]
 //! # async fn main() -> journal_taskhub::Result<()> {
 //! let hub = Hub::builder("orders").open(&Store::in_memory(), &Queues::in_memory()).await?;
 //! let activities = ActivityRegistry::builder()
-//!     .register("Greet", |_, name: String| async move { Ok(format!("Hello, {name}")) })
+//!     .register(GREET, |_, name| async move { Ok(format!("Hello, {name}")) })
 //!     .build();
 //! let orchestrations = OrchestrationRegistry::builder()
-//!     .register("Welcome", |context: OrchestrationContext, name: String| async move {
-//!         context.schedule_activity("Greet", name).await
+//!     .register(WELCOME, |context, name| async move {
+//!         context.schedule_activity(GREET, &name).await
 //!     })
 //!     .build();
 //! let runtime = hub.start_runtime(activities, orchestrations).await;
 //!
-//! let id = hub.start("Welcome", "Ada").await?;
-//! assert_eq!(hub.wait(&id).await?.state, InstanceState::Completed);
-//! assert_eq!(hub.output(&id).await?.as_deref(), Some("Hello, Ada"));
+//! let id = hub.start(WELCOME, &"Ada".to_owned()).await?;
+//! assert_eq!(hub.result(WELCOME, &id).await?, Ok("Hello, Ada".into()));
 //!
 //! runtime.shutdown(None).await;
 //! hub.shutdown().await?;
@@ -34,7 +37,10 @@
 mod builder;
 mod entity;
 mod env;
+mod executor;
+mod history;
 mod hub;
+mod index;
 mod instance;
 mod json;
 mod manifest;
@@ -45,19 +51,38 @@ mod note;
 mod parked;
 mod partition;
 mod payload;
-mod provider;
+mod released;
 mod status;
+mod telemetry;
+pub mod testing;
+mod wire;
+mod workflow;
 
 pub use builder::{HubBuilder, Role};
-pub use duroxide;
-pub use entity::{Entity, EntityContext, EntityId};
-pub use hub::Hub;
+pub use entity::{Entity, EntityContext, EntityId, EntityLocks, Lockable};
+pub use history::{Cause, EventKind, History, HistoryEvent};
+pub use hub::{Hub, StartOptions};
 pub use journal_core::{Error, ErrorKind, Result, Store, clock};
 pub use journal_queue::Queues;
 pub use parked::ParkedMessage;
 pub use status::{
-    InstanceState, InstanceStatus, PartitionStatus, Purged, Query, QueueStatus, WorkerStatus,
+    Answer, Counts, InstanceState, InstanceStatus, PartitionStatus, Purged, Query, QueueStatus,
+    Started, WorkerStatus,
 };
+pub use workflow::{
+    Activity, ActivityContext, ActivityRegistry, ActivityRegistryBuilder, BackoffStrategy,
+    Cancellation, DurableFuture, Either2, Either3, Event, Next, Orchestration,
+    OrchestrationContext, OrchestrationRegistry, OrchestrationRegistryBuilder, RetryPolicy,
+    Runtime, TagFilter, TaskError,
+};
+
+/// The traits that let one method take a plain name or a descriptor. Only generic code names them.
+pub mod typed {
+    pub use crate::workflow::descriptor::{
+        Argument, Codec, EventName, Json, Name, NextInput, OfActivity, OfOrchestration, Plain,
+        Value,
+    };
+}
 
 /// An instance's id.
 type Id = std::sync::Arc<str>;

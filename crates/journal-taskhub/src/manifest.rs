@@ -1,15 +1,17 @@
 //! The journal that says that a hub exists, in which format and with how many partitions.
 
-use journal_core::{CreateOptions, Error, ErrorKind, FormatKey, Result, Store};
+use journal_core::{CreateOptions, Error, ErrorKind, FormatKey, MetadataChange, Result, Store};
 
 use crate::{
     Role,
     builder::{MAX_PARTITIONS, Settings},
-    env::insist,
+    env::{Env, insist},
     names::Names,
 };
 
-const VERSION: &str = "1";
+const VERSION: &str = "2";
+/// Its hubs are read as they are, and upgraded by their first full worker.
+const RELEASED_VERSION: &str = "1";
 const DEFAULT_PARTITIONS: u32 = 4;
 
 /// Creates the hub if it may, and returns its number of partitions.
@@ -33,8 +35,8 @@ pub(crate) async fn open(store: &Store, names: &Names, settings: &Settings) -> R
         return Err(Error::new(ErrorKind::NotFound, message));
     };
     let version = metadata.properties.get("version").unwrap_or("none");
-    if version != VERSION {
-        let message = format!("the hub has format {version:?}; this release reads {VERSION}");
+    if ![VERSION, RELEASED_VERSION].contains(&version) {
+        let message = format!("the hub has format {version:?}; this release reads up to {VERSION}");
         return Err(Error::new(ErrorKind::FormatMismatch, message).with_journal(&id));
     }
     let count = metadata.properties.get("partitions");
@@ -51,4 +53,18 @@ pub(crate) async fn open(store: &Store, names: &Names, settings: &Settings) -> R
         )),
         _ => Ok(count),
     }
+}
+
+/// Keeps processes that know only format 1 from joining, before anything is stored in format 2.
+pub(crate) async fn raise(env: &Env) -> Result<()> {
+    let id = env.names.journal("hub")?;
+    let raise = || async {
+        let found = env.store.metadata(&id).await?;
+        if found.is_some_and(|it| it.properties.get("version") == Some(RELEASED_VERSION)) {
+            let change = MetadataChange::new().set("version", VERSION);
+            env.store.update_metadata(&id, change).await?;
+        }
+        Ok(())
+    };
+    insist(&env.store, raise).await
 }

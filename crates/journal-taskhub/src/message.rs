@@ -2,141 +2,171 @@
 
 use std::sync::Arc;
 
-use duroxide::providers::WorkItem;
-use journal_core::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::{Id, env::Env, payload::Body};
+use crate::{Cause, EventKind, Id, payload::Text};
 
 /// Something for an instance's next turn.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Message {
     pub(crate) instance: Id,
-    pub(crate) kind: Kind,
-    /// When it may be delivered, in milliseconds since 1970; zero for at once.
-    #[serde(default, skip_serializing_if = "is_zero")]
-    pub(crate) due: u64,
-    pub(crate) body: Body,
+    /// When it was sent, which orders it against timers.
+    pub(crate) at: u64,
+    pub(crate) content: Content,
 }
 
-#[derive(PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Kind {
-    /// The start of an execution of this orchestration.
-    Start(String),
-    /// An event or a cancellation, which someone would miss.
-    Input,
-    /// The answer to something that the instance asked for.
-    Reply,
+pub(crate) enum Content {
+    /// Asks for a turn, as at the start of a run.
+    Wake,
+    /// The answer to a task. Without a `cause` it is a result.
+    Answer {
+        run: u64,
+        task: u64,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        cause: Option<Cause>,
+        text: Text,
+    },
+    Event {
+        name: String,
+        data: Text,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        id: Option<String>,
+    },
+    Cancel {
+        reason: String,
+    },
+    /// For an entity, at the time `due` unless that is zero.
+    Operation {
+        operation: Text,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        caller: Option<Caller>,
+        #[serde(default, skip_serializing_if = "is_zero")]
+        due: u64,
+    },
+    Lock(Link),
+    Unlock(Link),
+}
+
+/// A task of one run of an instance.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Link {
+    pub(crate) instance: Id,
+    pub(crate) run: u64,
+    pub(crate) task: u64,
+}
+
+/// Who has sent an operation.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Caller {
+    /// A workflow that wants no reply.
+    Signal(Id),
+    Call(Link),
+    /// A client, which fetches the reply under this token.
+    Client(Id),
+}
+
+impl Link {
+    pub(crate) fn answer(&self, at: u64, cause: Option<Cause>, text: Text) -> Arc<Message> {
+        let (run, task) = (self.run, self.task);
+        let content = Content::Answer {
+            run,
+            task,
+            cause,
+            text,
+        };
+        Message::new(&self.instance, at, content)
+    }
 }
 
 impl Message {
-    pub(crate) async fn new(env: &Env, item: &WorkItem, due: u64) -> Result<Arc<Self>> {
-        let (instance, kind) = address(item)?;
-        Ok(Arc::new(Self {
-            instance: instance.into(),
-            kind,
-            due,
-            body: Body::new(env, instance, item).await?,
-        }))
+    pub(crate) fn new(instance: &Id, at: u64, content: Content) -> Arc<Self> {
+        Arc::new(Self {
+            instance: Arc::clone(instance),
+            at,
+            content,
+        })
     }
 
-    pub(crate) fn is_start(&self) -> bool {
-        matches!(self.kind, Kind::Start(_))
+    pub(crate) fn text(&self) -> Option<&Text> {
+        match &self.content {
+            Content::Answer { text, .. }
+            | Content::Event { data: text, .. }
+            | Content::Operation {
+                operation: text, ..
+            } => Some(text),
+            _ => None,
+        }
     }
-}
 
-/// Whom an item is for, and its kind.
-pub(crate) fn address(item: &WorkItem) -> Result<(&str, Kind)> {
-    use WorkItem::*;
-    Ok(match item {
-        StartOrchestration {
-            instance,
-            orchestration,
-            ..
+    pub(crate) fn text_mut(&mut self) -> Option<&mut Text> {
+        match &mut self.content {
+            Content::Answer { text, .. }
+            | Content::Event { data: text, .. }
+            | Content::Operation {
+                operation: text, ..
+            } => Some(text),
+            _ => None,
         }
-        | ContinueAsNew {
-            instance,
-            orchestration,
-            ..
-        } => (instance, Kind::Start(orchestration.clone())),
-        ExternalRaised { instance, .. }
-        | QueueMessage { instance, .. }
-        | CancelInstance { instance, .. } => (instance, Kind::Input),
-        ActivityCompleted { instance, .. }
-        | ActivityFailed { instance, .. }
-        | TimerFired { instance, .. }
-        | SubOrchCompleted {
-            parent_instance: instance,
-            ..
+    }
+
+    /// The workflow that sent it to an entity, whose lock lets it pass.
+    pub(crate) fn sender(&self) -> Option<&Id> {
+        match &self.content {
+            Content::Lock(link)
+            | Content::Unlock(link)
+            | Content::Operation {
+                caller: Some(Caller::Call(link)),
+                ..
+            } => Some(&link.instance),
+            Content::Operation {
+                caller: Some(Caller::Signal(instance)),
+                ..
+            } => Some(instance),
+            _ => None,
         }
-        | SubOrchFailed {
-            parent_instance: instance,
-            ..
-        } => (instance, Kind::Reply),
-        _ => {
-            return Err(Error::invalid_input(
-                "the work item is not for an orchestration",
-            ));
-        }
-    })
+    }
+
+    /// What the history of this run records for it.
+    pub(crate) fn event(&self, current_run: u64) -> Option<EventKind<Text>> {
+        Some(match self.content.clone() {
+            Content::Answer {
+                run,
+                task,
+                cause,
+                text,
+            } if run == current_run => match cause {
+                None => EventKind::TaskCompleted { task, result: text },
+                Some(cause) => EventKind::TaskFailed {
+                    task,
+                    cause,
+                    error: text,
+                },
+            },
+            Content::Event { name, data, id } => EventKind::EventRaised { name, data, id },
+            Content::Cancel { reason } => EventKind::CancelRequested { reason },
+            _ => return None,
+        })
+    }
 }
 
 /// A call of an activity that has no result yet.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Activity {
-    pub(crate) instance: Id,
-    pub(crate) execution: u64,
-    /// The id of the event that scheduled it.
-    pub(crate) event: u64,
+    pub(crate) caller: Link,
+    pub(crate) name: Arc<str>,
+    pub(crate) input: Text,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) tag: Option<Arc<str>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) session: Option<Arc<str>>,
-    /// The name and version of the orchestration, which the activity's context shows.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) caller: Option<(String, String)>,
-    pub(crate) body: Body,
+    /// The caller's execution, orchestration and version, which the activity's context shows.
+    pub(crate) origin: (u64, Arc<str>, Arc<str>),
 }
 
-impl Activity {
-    pub(crate) async fn new(
-        env: &Env,
-        item: &WorkItem,
-        caller: Option<(String, String)>,
-    ) -> Result<Arc<Self>> {
-        let WorkItem::ActivityExecute {
-            instance,
-            execution_id,
-            id,
-            session_id,
-            tag,
-            ..
-        } = item
-        else {
-            return Err(Error::invalid_input("the work item is not an activity"));
-        };
-        Ok(Arc::new(Self {
-            instance: instance.as_str().into(),
-            execution: *execution_id,
-            event: *id,
-            tag: tag.as_deref().map(Into::into),
-            session: session_id.as_deref().map(Into::into),
-            caller,
-            body: Body::new(env, instance, item).await?,
-        }))
-    }
-
-    pub(crate) async fn item(&self, env: &Env) -> Result<WorkItem> {
-        match self.body.decode(env, "the activity").await? {
-            item @ WorkItem::ActivityExecute { .. } => Ok(item),
-            // The engine would panic.
-            _ => Err(Error::damaged("the activity is another kind of work item")),
-        }
-    }
-}
-
-/// A work-item queue.
+/// A queue of offers.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Lane {
@@ -148,11 +178,15 @@ pub(crate) enum Lane {
     Worker(String),
 }
 
-/// What has become of a message or activity, if anything but waiting for its first delivery.
+/// What has become of an activity, if anything but waiting for its first delivery.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Progress {
+    /// Deliveries that ended with their process.
     #[serde(default)]
     pub(crate) attempts: u32,
+    /// Deliveries that met a fault in the code.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub(crate) faults: u64,
     #[serde(default, skip_serializing_if = "is_zero")]
     pub(crate) due: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -56,16 +56,29 @@ impl Names {
         self.journal(&format!("{SESSIONS}{}", key(id)))
     }
 
+    /// What the ids of a partition's part of the index start with.
+    pub(crate) fn buckets(&self, partition: u32) -> String {
+        self.full(&format!("index/{partition:02}/"))
+    }
+
+    pub(crate) fn bucket(&self, partition: u32, key: u64) -> Result<JournalId> {
+        JournalId::new(format!("{}{key}", self.buckets(partition)))
+    }
+
+    pub(crate) fn reply_queue(&self, sender: &str) -> String {
+        self.full(&format!("replies/{}", key(sender)))
+    }
+
     pub(crate) fn control_queue(&self, index: u32) -> String {
         self.full(&format!("control/{index:02}"))
     }
 
     pub(crate) fn work_queue(&self, lane: &Lane) -> String {
         self.full(&match lane {
-            Lane::Untagged => "work".into(),
-            Lane::AnyTag => "work/any".into(),
-            Lane::Tag(tag) => format!("work/tags/{}", key(tag)),
-            Lane::Worker(worker) => format!("work/workers/{worker}"),
+            Lane::Untagged => "offers".into(),
+            Lane::AnyTag => "offers/any".into(),
+            Lane::Tag(tag) => format!("offers/tags/{}", key(tag)),
+            Lane::Worker(worker) => format!("offers/workers/{worker}"),
         })
     }
 }
@@ -119,6 +132,49 @@ pub(crate) fn check_instance_id(id: &str) -> Result<()> {
         )));
     }
     Ok(())
+}
+
+/// Checks an id that a user has chosen for a workflow.
+pub(crate) fn check_workflow_id(id: &str) -> Result<()> {
+    check_instance_id(id)?;
+    if is_automatic(id) {
+        let message = "`sub::` in an instance id is reserved for sub-orchestrations";
+        return Err(Error::invalid_input(message));
+    } else if is_entity(id) {
+        let message = "an instance id that starts with `@` is reserved for entities";
+        return Err(Error::invalid_input(message));
+    }
+    Ok(())
+}
+
+/// Checks a name, a reason or the like, which is kept wherever it is needed.
+pub(crate) fn check_label(what: &str, label: &str) -> Result<()> {
+    if label.len() > MAX_ID_BYTES {
+        let message = format!(
+            "{what} has {} bytes; the limit is {MAX_ID_BYTES}",
+            label.len()
+        );
+        return Err(Error::invalid_input(message));
+    }
+    Ok(())
+}
+
+pub(crate) fn is_entity(id: &str) -> bool {
+    id.starts_with('@')
+}
+
+pub(crate) fn is_automatic(id: &str) -> bool {
+    id.starts_with("sub::") || id.contains("::sub::")
+}
+
+/// The id of a child whose parent has not chosen one. It stays short however deep they nest.
+pub(crate) fn automatic_id(parent: &str, execution: u64, task: u64) -> String {
+    let short = (parent.len() > MAX_ID_BYTES / 4).then(|| key(parent));
+    let parent = short.as_deref().unwrap_or(parent);
+    match execution {
+        1 => format!("{parent}::sub::{task}"),
+        _ => format!("{parent}::sub::{execution}_{task}"),
+    }
 }
 
 /// 64 random bits as text.

@@ -1,113 +1,240 @@
-//! What is sent to a partition, and how it takes effect once.
+//! What is sent to a partition, how it takes effect once, and what the owner replies.
 
 use std::{ops::Range, sync::Arc};
 
-use journal_core::{Bytes, Error, ErrorKind, Result};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use futures_util::{StreamExt, stream};
+use journal_core::Result;
+use serde::{Deserialize, Serialize};
 
 use crate::{
-    Id,
-    env::Env,
-    instance::{Entry, Instance},
-    json,
-    message::{Activity, Message, is_zero},
-    names::TRANSIT,
-    payload::Body,
+    Answer, Id,
+    env::{Env, is_unreadable},
+    instance::Instance,
+    message::{Activity, Link, Message, is_zero},
+    payload::Text,
 };
 
-const VERSION: u32 = 1;
+const COPIES_AT_ONCE: usize = 8;
 
 /// One request to a partition.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Note {
+    Start(Box<Start>),
     Post(Arc<Message>),
+    /// With a `parent`, it is only for the child of that task.
+    Command {
+        instance: Id,
+        command: Command,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        parent: Option<Link>,
+    },
+    /// This entity has given a task its lock.
+    Granted(Link, Id),
+    /// An activity that was parked.
     Schedule(Arc<Activity>),
     /// An activity has ended. The first such note for it wins.
     Finish {
         activity: u64,
-        result: Option<Arc<Message>>,
+        result: Arc<Message>,
     },
-    /// An activity still runs in a process that owned its partition before.
+    /// An activity still runs in another process. The reply says whether it is still wanted.
     Hold {
         activity: u64,
         until: u64,
     },
-    /// An activity is given back.
+    /// An activity is given back, with the fault in the code that it met.
     Return {
+        instance: Id,
         activity: u64,
         attempts: u32,
-        due: u64,
-    },
-    Adopt {
-        parent: Id,
-        child: Id,
+        fault: Option<String>,
     },
     /// The partition deletes its own, and passes the others on.
     Delete(Vec<Target>),
-    Prune {
-        target: Target,
-        executions: Vec<u64>,
-    },
-    Append {
-        instance: Id,
-        execution: u64,
-        events: Vec<Arc<Entry>>,
-    },
+    /// Asks for a reply once the instance has finished.
+    Watch(Id),
+    /// Asks for an entity's reply to a client.
+    Fetch(Id),
+    /// That reply is no longer needed.
+    Forget(Id),
+    Reindex,
+    /// What one note of format 1 comes to.
+    Several(Vec<Note>),
 }
 
-/// An instance, and not a later one of the same id.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Start {
+    pub(crate) instance: Id,
+    pub(crate) name: Arc<str>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) version: Option<String>,
+    pub(crate) input: Text,
+    /// When the first turn may be; zero for at once.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub(crate) due: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) parent: Option<Link>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) follows: Option<Follows>,
+}
+
+/// What a start goes on from.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Follows {
+    /// The parent's rewind. A child that exists is taken up where it is.
+    Rewind,
+    /// An execution that continued as new in format 1.
+    Execution,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Command {
+    Cancel(String),
+    Terminate(String),
+    Suspend(String),
+    Resume,
+    Rewind(String),
+    Restart,
+    /// Keeps this many executions.
+    Prune(usize),
+}
+
+/// An instance to delete.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Target {
     pub(crate) instance: Id,
-    pub(crate) incarnation: u64,
+    pub(crate) only: Only,
+    /// Whether its activities go too. Otherwise they run to their end.
+    pub(crate) force: bool,
+}
+
+/// Which instance of an id a deletion means.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Only {
+    /// This one, and no later one. That of a damaged instance is not known, so zero stands for any.
+    Incarnation(u64),
+    /// This run, so that a restart or a rewind meanwhile saves the instance.
+    Run {
+        incarnation: u64,
+        run: u64,
+    },
+    ChildOf(Id),
 }
 
 impl Target {
-    pub(crate) fn new(id: &Id, instance: &Instance) -> Self {
+    pub(crate) fn means(&self, instance: &Instance) -> bool {
+        let is_meant = match &self.only {
+            Only::Incarnation(meant) => [0, instance.incarnation].contains(meant),
+            Only::Run { incarnation, run } => {
+                (*incarnation, *run) == (instance.incarnation, instance.run())
+            }
+            Only::ChildOf(parent) => instance.parent_id() == Some(parent),
+        };
+        is_meant || instance.damage.is_some()
+    }
+}
+
+/// The owner's word on a note.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Reply {
+    Answer(Answer),
+    Refused(String),
+    /// What an entity's operation returned.
+    Entity(Result<Text, Text>),
+    /// What was waited for has not come yet; ask again.
+    NotYet,
+}
+
+impl Start {
+    pub(crate) fn new(instance: &str, name: &str, input: Text) -> Self {
         Self {
-            instance: Arc::clone(id),
-            incarnation: instance.incarnation,
+            instance: instance.into(),
+            name: name.into(),
+            version: None,
+            input,
+            due: 0,
+            parent: None,
+            follows: None,
         }
     }
+}
 
-    /// The incarnation of a damaged instance is not known, so zero stands for any.
-    pub(crate) fn means(&self, instance: &Instance) -> bool {
-        [0, instance.incarnation].contains(&self.incarnation) || instance.damage.is_some()
+impl From<Start> for Note {
+    fn from(start: Start) -> Self {
+        Self::Start(Box::new(start))
     }
 }
 
 impl Note {
-    pub(crate) fn body(&self) -> Option<&Body> {
+    /// The instances that must be loaded to apply it.
+    pub(crate) fn instances(&self) -> Vec<&Id> {
         match self {
+            Self::Start(start) => vec![&start.instance],
             Self::Post(message)
             | Self::Finish {
-                result: Some(message),
-                ..
-            } => Some(&message.body),
-            Self::Schedule(activity) => Some(&activity.body),
+                result: message, ..
+            } => vec![&message.instance],
+            Self::Command { instance, .. } | Self::Return { instance, .. } => vec![instance],
+            Self::Granted(link, _) => vec![&link.instance],
+            Self::Delete(targets) => targets.iter().map(|target| &target.instance).collect(),
+            Self::Several(notes) => notes.iter().flat_map(Self::instances).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    pub(crate) fn text(&self) -> Option<&Text> {
+        match self {
+            Self::Start(start) => Some(&start.input),
+            Self::Post(message)
+            | Self::Finish {
+                result: message, ..
+            } => message.text(),
+            Self::Schedule(activity) => Some(&activity.input),
             _ => None,
         }
     }
 
+    async fn copy_payload(&mut self, env: &Env) -> Result<()> {
+        match self {
+            Self::Start(start) => start.input = start.input.copy_for(env, &start.instance).await?,
+            Self::Post(message) if message.text().and_then(Text::path).is_some() => {
+                let instance = Arc::clone(&message.instance);
+                if let Some(text) = Arc::make_mut(message).text_mut() {
+                    *text = text.copy_for(env, &instance).await?;
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
     /// About the length of its JSON.
     fn size(&self) -> usize {
-        match self.body() {
-            Some(Body::Inline(json)) => 192 + json.len() * 5 / 4,
-            _ => 384,
-        }
+        let inline = self.text().and_then(Text::inline);
+        256 + inline.map_or(128, |text| text.len() * 5 / 4)
     }
 }
 
 /// Notes of one sender to one partition, numbered from `first` without gaps.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Envelope {
+pub(crate) struct Envelope<N = Note> {
     pub(crate) sender: String,
     pub(crate) first: u64,
     /// How many notes before `first` the sender failed to send, and are not to be waited for.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub(crate) skipped: u64,
-    pub(crate) notes: Vec<Note>,
+    /// When it was put in a queue; zero if it was not.
+    #[serde(default)]
+    pub(crate) at: u64,
+    pub(crate) notes: Vec<N>,
+    /// The numbers of the notes that want a reply, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) asks: Vec<u64>,
     #[serde(skip)]
     size: usize,
 }
@@ -118,7 +245,9 @@ impl Envelope {
             sender,
             first,
             skipped: 0,
+            at: 0,
             notes: Vec::new(),
+            asks: Vec::new(),
             size: 256,
         }
     }
@@ -128,9 +257,24 @@ impl Envelope {
         self.notes.is_empty() || self.size + note.size() <= limit
     }
 
-    pub(crate) fn push(&mut self, note: Note) {
+    /// Gives each receiver a copy of its own of a stored text. If that cannot be read, the receiver
+    /// gets the reference, and is blocked with the reason.
+    pub(crate) async fn copy_payloads(&mut self, env: &Env) -> Result<()> {
+        let is_stored = |note: &&mut Note| note.text().and_then(Text::path).is_some();
+        let copies = self.notes.iter_mut().filter(is_stored);
+        let copies = Vec::from_iter(copies.map(|note| note.copy_payload(env)));
+        let mut copies = stream::iter(copies).buffer_unordered(COPIES_AT_ONCE);
+        while let Some(copied) = copies.next().await {
+            copied.or_else(|error| is_unreadable(&error).then_some(()).ok_or(error))?;
+        }
+        Ok(())
+    }
+
+    /// Returns the note's number.
+    pub(crate) fn push(&mut self, note: Note) -> u64 {
         self.size += note.size();
         self.notes.push(note);
+        self.first.saturating_add(self.notes.len() as u64 - 1)
     }
 }
 
@@ -143,6 +287,9 @@ pub(crate) struct Mark {
     missing: Vec<Range<u64>>,
     /// When the sender was last heard.
     pub(crate) at: u64,
+    /// Whether it may have a queue of replies, which goes with the mark.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) has_replies: bool,
 }
 
 impl Mark {
@@ -183,53 +330,6 @@ pub(crate) struct Offer {
     pub(crate) key: u64,
     pub(crate) attempts: u32,
     pub(crate) activity: Arc<Activity>,
-}
-
-/// The body of a queue's message.
-#[derive(Serialize, Deserialize)]
-struct Wire<T> {
-    version: u32,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    content: Option<T>,
-    /// Stands in for content that is too large for the queue.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    reference: Option<Body>,
-}
-
-pub(crate) async fn pack<T: Serialize>(env: &Env, content: &T) -> Result<Bytes> {
-    let wire = |content, reference| {
-        json::encode(&Wire {
-            version: VERSION,
-            content,
-            reference,
-        })
-    };
-    let whole = wire(Some(content), None)?;
-    if whole.len() <= env.queues.max_message_bytes() {
-        return Ok(whole.into());
-    }
-    let stored = Body::store(env, TRANSIT, json::encode(content)?).await?;
-    wire(None, Some(stored)).map(Bytes::from)
-}
-
-/// The content, and the path of a journal to delete after the message. That journal's absence is an
-/// [`ErrorKind::NotFound`] error, and means that another copy of the message has been dealt with.
-pub(crate) async fn unpack<T: DeserializeOwned>(
-    env: &Env,
-    bytes: &[u8],
-) -> Result<(T, Option<Arc<str>>)> {
-    let wire: Wire<T> = json::decode("the message", bytes)?;
-    match (wire.version, wire.content, wire.reference) {
-        (VERSION, Some(content), None) => Ok((content, None)),
-        (VERSION, None, Some(body)) if body.path().is_some_and(|p| p.starts_with(TRANSIT)) => {
-            Ok((body.decode(env, "the message").await?, body.path().cloned()))
-        }
-        (VERSION, ..) => Err(Error::damaged("the message has no content")),
-        (version, ..) => Err(Error::new(
-            ErrorKind::FormatMismatch,
-            format!("the message has version {version}; this release reads {VERSION}"),
-        )),
-    }
 }
 
 #[cfg(test)]

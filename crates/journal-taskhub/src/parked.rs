@@ -7,9 +7,8 @@ use journal_core::{Bytes, Error, ErrorKind, Metadata, Properties, Result};
 use crate::{
     env::{Env, from_millis, insist, is_unreadable},
     json,
-    message::Lane,
+    message::{Lane, Message},
     names::{PARKED, escape, key, unescape},
-    payload::Body,
 };
 
 const FORMAT: &str = "taskhub-parked-1";
@@ -35,8 +34,10 @@ pub struct ParkedMessage {
 #[derive(serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Origin {
-    /// It is a work item of the engine.
+    /// A partition in format 1.
     Partition,
+    /// The inbox of its instance.
+    Inbox,
     ControlQueue(u32),
     WorkQueue(Lane),
 }
@@ -51,14 +52,14 @@ pub(crate) struct Parking<'a> {
 
 impl<'a> Parking<'a> {
     pub(crate) fn from_partition(
-        (partition, key): (u32, u64),
+        place: (u32, u64),
         instance: &'a str,
         reason: &'a (dyn fmt::Display + Sync),
     ) -> Self {
-        let (id, instance) = (format!("{partition:02}-{key}"), Some(instance));
+        let (id, instance) = (id_of(place), Some(instance));
         Self {
             id,
-            origin: Origin::Partition,
+            origin: Origin::Inbox,
             instance,
             reason,
         }
@@ -82,14 +83,17 @@ impl<'a> Parking<'a> {
         }
     }
 
-    /// Parks a copy of what the body holds, or of the reference if that cannot be read.
-    pub(crate) async fn park_body(self, env: &Env, body: &Body) -> Result<()> {
-        let content = match body.json(env).await {
-            Ok(json) => json.into_owned(),
-            Err(error) if is_unreadable(&error) => json::encode(body)?.into_bytes(),
-            Err(error) => return Err(error),
-        };
-        self.park(env, content.into()).await
+    /// Parks a message with its text, or with the reference if that cannot be read.
+    pub(crate) async fn park_message(self, env: &Env, message: &Message) -> Result<()> {
+        let mut message = message.clone();
+        if let Some(text) = message.text_mut() {
+            match text.load(env).await {
+                Ok(whole) => *text = whole.into(),
+                Err(error) if is_unreadable(&error) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        self.park(env, json::encode(&message)?.into()).await
     }
 
     pub(crate) async fn park(self, env: &Env, content: Bytes) -> Result<()> {
@@ -118,6 +122,15 @@ impl<'a> Parking<'a> {
     }
 }
 
+fn id_of((partition, key): (u32, u64)) -> String {
+    format!("{partition:02}-{key}")
+}
+
+/// Where the message of a partition and key is parked.
+pub(crate) fn path_of(place: (u32, u64)) -> String {
+    path(&id_of(place))
+}
+
 pub(crate) fn path(id: &str) -> String {
     format!("{PARKED}{}", key(id))
 }
@@ -134,7 +147,7 @@ pub(crate) fn describe(path: &str, metadata: &Metadata) -> ParkedMessage {
 }
 
 pub(crate) async fn read(env: &Env, id: &str) -> Result<(Origin, Bytes)> {
-    let (_, found) = env.read(&env.names.journal(&path(id))?, FORMAT).await?;
+    let (_, found) = env.read(&env.names.journal(&path(id))?, &[FORMAT]).await?;
     let (metadata, content) = found.ok_or_else(|| not_found(id))?;
     let origin = metadata.properties.get("origin").and_then(unescape);
     let origin = json::decode(

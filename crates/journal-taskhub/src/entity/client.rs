@@ -1,14 +1,18 @@
 //! Entities from outside an orchestration.
 
+use std::{sync::Arc, time::SystemTime};
+
 use journal_core::{Error, ErrorKind, Result};
 use journal_state::text;
 
-use super::{Entity, EntityId, turn::state_of};
+use super::{Entity, EntityId};
 use crate::{
-    Hub,
-    env::report,
-    json, names,
-    note::{Note, Target},
+    Hub, Id,
+    env::{due_at, report},
+    message::{Caller, Content, Message},
+    names,
+    note::{Note, Reply},
+    payload::Text,
 };
 
 impl Hub {
@@ -19,8 +23,22 @@ impl Hub {
         entity: &EntityId<E>,
         operation: &E::Operation,
     ) -> Result<()> {
-        let message = entity.message(operation, None)?;
-        self.node.enqueue(&message, None).await
+        let (to, note) = self
+            .operation(entity.instance_id(), entity.encode(operation)?, None, 0)
+            .await?;
+        self.node.post(to, note).await
+    }
+
+    /// The same, to be applied at this time.
+    pub async fn signal_entity_at<E: Entity>(
+        &self,
+        entity: &EntityId<E>,
+        operation: &E::Operation,
+        time: SystemTime,
+    ) -> Result<()> {
+        let (id, operation) = (entity.instance_id(), entity.encode(operation)?);
+        let (to, note) = self.operation(id, operation, None, due_at(time)).await?;
+        self.node.post(to, note).await
     }
 
     /// Sends an operation, and waits for what [`Entity::apply`] returns. Like [`wait`](Self::wait)
@@ -30,52 +48,70 @@ impl Hub {
         entity: &EntityId<E>,
         operation: &E::Operation,
     ) -> Result<Result<E::Reply, String>> {
-        // In the entity's own partition the reply needs no further message.
-        let partition = self.partition_of(entity.instance_id());
-        let holder = loop {
-            let id = format!("@@{}{}", names::random(), names::random());
-            if self.partition_of(&id) == partition {
-                break id;
-            }
+        let token = Id::from(format!("@@{}{}", names::random(), names::random()));
+        let (id, operation) = (entity.instance_id(), entity.encode(operation)?);
+        let caller = Some(Caller::Client(Arc::clone(&token)));
+        let (to, note) = self.operation(id, operation, caller, 0).await?;
+        let receipt = self.node.send(to, note, true).await?;
+        let reply = async {
+            let fetch = Note::Fetch(Arc::clone(&token));
+            let Reply::Entity(reply) = self.node.watch(to, &fetch, Some(receipt)).await? else {
+                return Err(Error::damaged("the reply is of another kind"));
+            };
+            let (Ok(text) | Err(text)) = &reply;
+            let text = text.load(&self.node.env).await?;
+            Ok(if reply.is_ok() { Ok(text) } else { Err(text) })
         };
-        let message = entity.message(operation, Some(holder.clone()))?;
-        self.node.enqueue(&message, None).await?;
-        let reply = self.take_reply(&holder).await.map_err(|error| {
+        let reply = reply.await.map_err(|error| {
             let message = format!("the operation was sent, but its reply cannot be had: {error}");
             Error::new(ErrorKind::OutcomeUnknown, message)
         })?;
+        let node = Arc::clone(&self.node);
+        // One that is not forgotten expires.
+        self.node.spawn(async move {
+            let forgotten = node.post(to, Note::Forget(token)).await;
+            forgotten.inspect_err(|error| report("reply", error))
+        });
         match reply {
             Ok(reply) => text::decode(&reply).map(Ok),
             Err(refusal) => Ok(Err(refusal)),
         }
     }
 
-    async fn take_reply(&self, holder: &str) -> Result<Result<String, String>> {
-        self.wait(holder).await?;
-        let output = self.output(holder).await?.unwrap_or_default();
-        let delete = Note::Delete(vec![Target {
-            instance: holder.into(),
-            incarnation: 0,
-        }]);
-        if let Err(error) = self.node.post(self.partition_of(holder), delete).await {
-            // It is a finished instance, so retention or a purge removes it.
-            report("reply", &error);
-        }
-        json::decode("the reply", output.as_bytes())
+    /// The note, and the partition that it is for.
+    async fn operation(
+        &self,
+        id: &str,
+        operation: String,
+        caller: Option<Caller>,
+        due: u64,
+    ) -> Result<(u32, Note)> {
+        let env = &self.node.env;
+        let content = Content::Operation {
+            operation: Text::new(env, id, operation).await?,
+            caller,
+            due,
+        };
+        let message = Message::new(&id.into(), env.now_ms(), content);
+        Ok((self.partition_of(id), Note::Post(message)))
     }
 
     /// An entity's committed state, or `None` before its first operation. It may lag as
     /// [other reads](Hub) do; a [call](Self::call_entity) never does.
     pub async fn entity_state<E: Entity>(&self, entity: &EntityId<E>) -> Result<Option<E>> {
-        let state = self
-            .node
-            .with_payloads(entity.instance_id(), |instance| async move {
-                let Some((_, execution)) = instance.current() else {
-                    return Ok(None);
-                };
-                let history = execution.history(&self.node.env).await?;
-                state_of(&history).map(text::decode).transpose()
-            });
-        state.await
+        let id = entity.instance_id();
+        let state = self.node.with_payloads(id, |instance| async move {
+            match instance.entity.as_ref().and_then(|it| it.state.as_ref()) {
+                Some(state) => state.load(&self.node.env).await.map(Some),
+                None => Ok(None),
+            }
+        });
+        match state.await {
+            // An error that names a journal is about a payload.
+            Err(error) if error.kind() == ErrorKind::NotFound && error.journal().is_none() => {
+                Ok(None)
+            }
+            state => state?.as_deref().map(text::decode).transpose(),
+        }
     }
 }

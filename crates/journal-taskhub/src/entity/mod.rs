@@ -1,24 +1,28 @@
 //! Entities: addressable state that takes one operation at a time.
 //!
-//! An entity is an instance whose turns the hub takes itself, so nothing is replayed. An operation
-//! travels as a start of that instance: a signal as a detached one, and a call as a
-//! sub-orchestration's, which the turn answers. Each turn that changes the state continues as new,
-//! with the state as the new execution's input.
+//! An entity is an instance without a history: each turn applies the waiting operations, and stores
+//! the state that they leave.
 
 mod client;
-mod request;
+mod locks;
 mod turn;
 
-use std::{collections::HashMap, fmt, marker::PhantomData};
+use std::{fmt, marker::PhantomData, time::SystemTime};
 
-use duroxide::{OrchestrationContext, providers::WorkItem};
 use journal_core::{Error, Result};
 use journal_state::{Storable, text};
 use percent_encoding::percent_decode_str;
 
-use self::request::Request;
-pub(crate) use self::request::{is_entity, restore_signals};
-use crate::{builder::check_name, names::check_instance_id};
+pub use self::locks::{EntityLocks, Lockable};
+pub(crate) use self::turn::Registry;
+use crate::{
+    Cause, DurableFuture, EventKind, OrchestrationContext,
+    builder::check_name,
+    env::due_at,
+    names::{check_instance_id, check_label, check_workflow_id},
+    payload::check_size,
+    typed::{Argument, Name, OfOrchestration},
+};
 
 /// The state of an entity, and what its operations do. An entity that has had no operation has the
 /// default state.
@@ -73,7 +77,7 @@ pub struct EntityId<E> {
 impl<E: Entity> EntityId<E> {
     /// The entity of this type with this key, which may be any text.
     pub fn new(key: impl AsRef<str>) -> Self {
-        // The engine reserves `::sub::` in ids.
+        // `::sub::` is reserved in ids.
         let key = key.as_ref().replace('%', "%25").replace("::", "%3A%3A");
         Self {
             instance: format!("@{}@{key}", E::NAME),
@@ -92,36 +96,79 @@ impl<E: Entity> EntityId<E> {
         context: &OrchestrationContext,
         operation: &E::Operation,
     ) -> Result<(), String> {
-        let input = self.input(operation, None).map_err(|e| e.to_string())?;
-        context.schedule_orchestration(orchestration::<E>(), &self.instance, input);
+        context.ask(Ok(self.signalled(operation, 0)?));
+        Ok(())
+    }
+
+    /// The same, to be applied at this time.
+    pub fn signal_at(
+        &self,
+        context: &OrchestrationContext,
+        operation: &E::Operation,
+        time: SystemTime,
+    ) -> Result<(), String> {
+        context.ask(Ok(self.signalled(operation, due_at(time))?));
         Ok(())
     }
 
     /// Sends an operation from an orchestration, and gives its reply. Dropping the future, as a
     /// time-out does, does not take back an operation that has been sent.
+    ///
+    /// An orchestration that holds [locks](OrchestrationContext::lock_entities) may call only the
+    /// entities that it has locked.
     pub fn call(
         &self,
         context: &OrchestrationContext,
         operation: &E::Operation,
-    ) -> impl Future<Output = Result<E::Reply, String>> + Send + use<E> {
-        let reply = self.input(operation, None).map(|input| {
-            context.schedule_sub_orchestration_with_id(orchestration::<E>(), &self.instance, input)
-        });
-        async move {
-            let reply = reply.map_err(|error| error.to_string())?.await?;
-            text::decode(&reply).map_err(|error| format!("the reply cannot be read: {error}"))
-        }
+    ) -> DurableFuture<Result<E::Reply, String>> {
+        let decode = |(cause, text): (Option<Cause>, String)| match cause {
+            None => text::decode(&text)
+                .map(Ok)
+                .map_err(|error| error.to_string()),
+            Some(_) => Ok(Err(text)),
+        };
+        let is_allowed =
+            context.with_locked(|locked| locked.iter().all(|it| it.contains(&self.instance)));
+        let operation = match self.encode(operation) {
+            Ok(operation) if is_allowed => operation,
+            refused => {
+                let outside = |_| format!("{:?} is not among the locked entities", self.instance);
+                let why = refused.map_or_else(|error| error.to_string(), outside);
+                return context.decided((Some(Cause::Refused), why), decode);
+            }
+        };
+        let called = |task| EventKind::EntityCalled {
+            task,
+            entity: self.instance.clone(),
+            operation,
+        };
+        context.begin(Ok(called), decode)
     }
 
-    fn input(&self, operation: &E::Operation, reply_to: Option<String>) -> Result<String> {
+    fn check(&self) -> Result<()> {
         check_name("an entity's name", E::NAME)?;
-        check_instance_id(&self.instance)?;
-        Request::encode(text::encode(operation)?, reply_to)
+        check_instance_id(&self.instance)
     }
 
-    fn message(&self, operation: &E::Operation, reply_to: Option<String>) -> Result<WorkItem> {
-        let input = self.input(operation, reply_to)?;
-        Ok(request::start(&self.instance, &orchestration::<E>(), input))
+    fn encode(&self, operation: &E::Operation) -> Result<String> {
+        self.check()?;
+        let operation = text::encode(operation)?;
+        check_size(operation.len()).map(|()| operation)
+    }
+
+    fn signalled(
+        &self,
+        operation: &E::Operation,
+        due: u64,
+    ) -> Result<impl FnOnce(u64) -> EventKind, String> {
+        let operation = self.encode(operation).map_err(|error| error.to_string())?;
+        let entity = self.instance.clone();
+        Ok(move |task| EventKind::EntitySignalled {
+            task,
+            entity,
+            operation,
+            due,
+        })
     }
 }
 
@@ -143,7 +190,7 @@ impl<E> fmt::Debug for EntityId<E> {
 /// What an operation can do besides changing its state. All of it is committed with that change.
 pub struct EntityContext {
     key: String,
-    outbox: Vec<WorkItem>,
+    outbox: Vec<EventKind>,
 }
 
 impl EntityContext {
@@ -166,21 +213,38 @@ impl EntityContext {
         entity: &EntityId<E>,
         operation: &E::Operation,
     ) -> Result<(), String> {
-        self.send(entity.message(operation, None))
+        self.outbox.push(entity.signalled(operation, 0)?(0));
+        Ok(())
+    }
+
+    /// The same, to be applied at this time.
+    pub fn signal_at<E: Entity>(
+        &mut self,
+        entity: &EntityId<E>,
+        operation: &E::Operation,
+        time: SystemTime,
+    ) -> Result<(), String> {
+        (self.outbox).push(entity.signalled(operation, due_at(time))?(0));
+        Ok(())
     }
 
     /// Starts an orchestration, unless an instance of that id exists.
-    pub fn start(
+    pub fn start<N: Name<OfOrchestration>>(
         &mut self,
         id: &str,
-        orchestration: &str,
-        input: impl Into<String>,
+        orchestration: N,
+        input: impl Argument<N::Input>,
     ) -> Result<(), String> {
-        self.send(root_start(id, orchestration, input.into()))
-    }
-
-    fn send(&mut self, message: Result<WorkItem>) -> Result<(), String> {
-        self.outbox.push(message.map_err(|e| e.to_string())?);
+        let (name, input) = (orchestration.into_name(), input.encode()?);
+        let checked = check_workflow_id(id).and(check_label("a name", &name));
+        (checked.and(check_size(input.len()))).map_err(|error: Error| error.to_string())?;
+        self.outbox.push(EventKind::OrchestrationChained {
+            task: 0,
+            name,
+            version: None,
+            instance: id.into(),
+            input,
+        });
         Ok(())
     }
 }
@@ -191,48 +255,4 @@ impl fmt::Debug for EntityContext {
             .field("key", &self.key)
             .finish_non_exhaustive()
     }
-}
-
-/// The entity types that a worker knows, by the names of their orchestrations.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Registry {
-    runners: HashMap<String, (&'static str, turn::Runner)>,
-    clash: Option<&'static str>,
-}
-
-impl Registry {
-    pub(crate) fn add<E: Entity>(&mut self) {
-        let rust_type = std::any::type_name::<E>();
-        let runner = (rust_type, turn::run::<E> as turn::Runner);
-        let earlier = self.runners.insert(orchestration::<E>(), runner);
-        if earlier.is_some_and(|(other, _)| other != rust_type) {
-            self.clash = Some(E::NAME);
-        }
-    }
-
-    pub(crate) fn check(&self) -> Result<()> {
-        if let Some(name) = self.clash {
-            let message = format!("two entity types have the name {name:?}");
-            return Err(Error::invalid_input(message));
-        }
-        let mut names = self.runners.keys();
-        names.try_for_each(|name| check_name("an entity's name", &name[1..]))
-    }
-}
-
-fn orchestration<E: Entity>() -> String {
-    format!("@{}", E::NAME)
-}
-
-/// The start of an ordinary instance that has no parent.
-pub(crate) fn root_start(id: &str, orchestration: &str, input: String) -> Result<WorkItem> {
-    check_instance_id(id)?;
-    if id.starts_with("sub::") || id.contains("::sub::") {
-        let message = "`sub::` in an instance id is reserved for sub-orchestrations";
-        return Err(Error::invalid_input(message));
-    } else if id.starts_with('@') {
-        let message = "an instance id that starts with `@` is reserved for entities";
-        return Err(Error::invalid_input(message));
-    }
-    Ok(request::start(id, orchestration, input))
 }

@@ -2,126 +2,86 @@
 
 use std::sync::Arc;
 
-use duroxide::{Event, EventKind};
 use journal_core::Error;
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, Execution, Instance, Value};
-use crate::{Id, payload::Body};
+use super::{Ending, EntityState, Execution, Fault, Instance, Opening, Rewind, shorten};
+use crate::{EventKind, Id, InstanceState, history::Entry, message::Link};
+
+/// An instance remembers at least this many of its events' ids.
+const EVENT_IDS: usize = 10_000;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Change {
     pub(crate) instance: Id,
     pub(crate) revision: u64,
+    /// How many changes came before.
+    pub(crate) after: u64,
     pub(crate) at: u64,
     pub(crate) effect: Effect,
+    /// The payloads that it may leave without a holder, once it is published.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) dropped: Vec<Arc<str>>,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Effect {
-    /// A start has arrived, which makes an instance that does not exist pending.
-    Announce {
-        name: String,
-    },
-    Adopt {
-        child: Id,
-    },
+    Begin(Box<Begin>),
     Turn(Box<Turn>),
-    /// `payloads` go once the instance's journal no longer names them.
-    Prune {
-        executions: Vec<u64>,
-        payloads: Vec<Arc<str>>,
-    },
-    Delete {
-        payloads: Vec<Arc<str>>,
-    },
+    Rewind(Box<Rewind>),
+    /// The parent was rewound, and waits under another run.
+    Relink(Link),
+    Fault(Option<Fault>),
+    /// Creates an entity if need be.
+    Entity(Box<EntityState>),
+    /// Keeps this many executions.
+    Prune(usize),
+    Delete,
+    /// Nothing, but the instance is published.
+    Touch,
 }
 
+/// Creates an instance, or has it begin again.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Begin {
+    pub(crate) name: Arc<str>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) parent: Option<Link>,
+    pub(crate) opening: Opening,
+}
+
+/// Adds to the current execution.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Turn {
-    /// How many turns came before.
-    pub(crate) after: u64,
-    pub(crate) execution: u64,
-    pub(crate) events: Vec<Arc<Entry>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) name: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) version: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) parent: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) engine: Option<semver::Version>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) status: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) output: Option<Body>,
+    pub(crate) events: Vec<Entry>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) updates: Vec<Update>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(crate) children: Vec<Id>,
+    /// The start of the error, if the events end with one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) reason: Option<Arc<str>>,
 }
 
-/// What an event does to the values and the custom status, so that neither needs the history.
+/// What a turn leaves behind besides events.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Update {
-    Set { key: String, value: Value },
-    Remove { key: String },
-    Clear,
-    CustomStatus { text: Option<Arc<str>> },
-}
-
-impl Turn {
-    pub(crate) fn updates_of(events: &[Event]) -> Vec<Update> {
-        let (mut updates, mut custom_status) = (Vec::new(), None);
-        for event in events {
-            match &event.kind {
-                EventKind::KeyValueSet {
-                    key,
-                    value,
-                    last_updated_at_ms,
-                } => {
-                    let value = Value {
-                        text: value.as_str().into(),
-                        at: *last_updated_at_ms,
-                    };
-                    updates.push(Update::Set {
-                        key: key.clone(),
-                        value,
-                    });
-                }
-                EventKind::KeyValueCleared { key } => {
-                    updates.push(Update::Remove { key: key.clone() })
-                }
-                EventKind::KeyValuesCleared => updates.push(Update::Clear),
-                EventKind::CustomStatusUpdated { status } => custom_status = Some(status),
-                _ => {}
-            }
-        }
-        let text = custom_status.map(|status| status.as_deref().map(Into::into));
-        updates.extend(text.map(|text| Update::CustomStatus { text }));
-        updates
-    }
-
-    /// Whether it would leave an execution that exists as it is.
-    pub(crate) fn is_empty(&self) -> bool {
-        let texts = [&self.name, &self.version, &self.status];
-        self.events.is_empty()
-            && self.children.is_empty()
-            && self.engine.is_none()
-            && texts.into_iter().all(Option::is_none)
-    }
+    Value(String, Option<String>),
+    CustomStatus(Option<String>),
+    /// The code has now read this many events of the name.
+    Read(String, u64),
+    /// A step that a rewind kept has been asked for again.
+    Reused(String),
 }
 
 impl Effect {
-    /// The payloads that it leaves without a holder.
-    pub(crate) fn dropped_payloads(&self) -> &[Arc<str>] {
-        match self {
-            Self::Prune { payloads, .. } | Self::Delete { payloads } => payloads,
-            _ => &[],
-        }
+    /// Whether it takes something away, which only replacing the journal can.
+    pub(crate) fn is_removal(&self) -> bool {
+        matches!(
+            self,
+            Self::Rewind(_) | Self::Entity(_) | Self::Prune(_) | Self::Delete
+        )
     }
 }
 
@@ -132,86 +92,202 @@ impl Instance {
             return;
         }
         match &change.effect {
-            Effect::Delete { .. } => *self = Self::default(),
+            Effect::Delete => *self = Self::default(),
+            Effect::Touch => {}
             _ if self.damage.is_some() => {}
-            Effect::Announce { name } if !self.exists() => {
-                self.create(change);
-                self.name.clone_from(name);
-            }
-            Effect::Adopt { child } if self.exists() => {
-                let execution = self.current().map_or(1, |(id, _)| id);
-                Arc::make_mut(&mut self.children).insert(Arc::clone(child), execution);
-            }
-            Effect::Announce { .. } | Effect::Adopt { .. } => {}
-            Effect::Turn(turn) if turn.after == self.turns => self.take_turn(turn, change),
-            Effect::Turn(turn) => {
+            _ if change.after != self.changes => {
                 *self = Self::damaged(Error::damaged(format!(
-                    "the journal of instance {:?} ends after {} turns, and the next one known \
+                    "the journal of instance {:?} ends after {} changes, and the next one known \
                      follows {}",
-                    change.instance, self.turns, turn.after
+                    change.instance, self.changes, change.after
                 )));
             }
-            Effect::Prune { executions, .. } => {
-                executions
-                    .iter()
-                    .for_each(|id| drop(self.executions.remove(id)));
-                let is_kept = |_: &Id, execution: &mut u64| self.executions.contains_key(execution);
-                Arc::make_mut(&mut self.children).retain(is_kept);
+            effect => {
+                if !self.exists() {
+                    (self.incarnation, self.created) = (change.revision, change.at);
+                }
+                self.changes = self.changes.saturating_add(1);
+                self.take(effect, change);
             }
         }
         self.revision = change.revision;
     }
 
-    fn create(&mut self, change: &Change) {
-        (self.incarnation, self.created, self.updated) = (change.revision, change.at, change.at);
+    fn take(&mut self, effect: &Effect, change: &Change) {
+        match effect {
+            Effect::Begin(begin) => self.begin(begin, change.revision),
+            Effect::Turn(turn) => self.take_turn(turn, change.revision),
+            Effect::Rewind(rewind) => self.rewind(rewind, change.revision),
+            Effect::Relink(parent) => self.parent = Some(parent.clone()),
+            Effect::Fault(fault) => self.fault.clone_from(fault),
+            Effect::Entity(entity) => {
+                let name = change.instance.split('@').nth(1).unwrap_or_default();
+                self.name = format!("@{name}").into();
+                self.entity = Some(EntityState::clone(entity));
+            }
+            Effect::Prune(keep) => {
+                while self.executions.len() > (*keep).max(1) {
+                    self.executions.pop_first();
+                }
+                let before = self.children.len();
+                let is_kept = |_: &Id, number: &mut u64| self.executions.contains_key(number);
+                Arc::make_mut(&mut self.children).retain(is_kept);
+                self.has_strays |= self.children.len() < before;
+            }
+            Effect::Delete | Effect::Touch => {}
+        }
     }
 
-    fn take_turn(&mut self, turn: &Turn, change: &Change) {
-        if !self.exists() {
-            self.create(change);
+    fn begin(&mut self, begin: &Begin, run: u64) {
+        self.name = Arc::clone(&begin.name);
+        self.parent.clone_from(&begin.parent);
+        // An execution of format 1 that continued as new is followed by a start.
+        if self.ending().is_some() {
+            (self.values, self.mailbox, self.event_ids) = Default::default();
+            (self.version, self.first_input) = (None, None);
         }
-        if self.executions.is_empty() {
-            self.parent.clone_from(&turn.parent);
-        }
-        (self.turns, self.updated) = (self.turns.saturating_add(1), change.at);
-        if let Some(name) = &turn.name {
-            self.name.clone_from(name);
-        }
-        self.version = turn.version.clone().or(self.version.take());
-        if !turn.children.is_empty() {
-            let children = turn
-                .children
-                .iter()
-                .map(|child| (Arc::clone(child), turn.execution));
-            Arc::make_mut(&mut self.children).extend(children);
-        }
-        turn.updates.iter().for_each(|update| self.update(update));
+        self.open_execution(begin.opening.clone(), run);
+    }
 
-        let execution = self.executions.entry(turn.execution);
-        let execution =
-            Arc::make_mut(execution.or_insert_with(|| Execution::new(change.at).into()));
-        turn.events.iter().for_each(|entry| execution.add(entry));
-        execution.engine = turn.engine.clone().or(execution.engine.take());
-        if let Some(status) = &turn.status {
-            execution.status.clone_from(status);
-            execution.output.clone_from(&turn.output);
-            if !execution.is_running() {
-                execution.ended = Some(change.at);
-                self.inherited_values = Arc::clone(&self.values);
+    fn open_execution(&mut self, opening: Opening, run: u64) {
+        let execution = Execution {
+            run,
+            opening: Some(opening),
+            inherited: Arc::clone(&self.values),
+            ..Execution::default()
+        };
+        let last = self.current().map_or(0, |(number, _)| number);
+        self.executions
+            .insert(last.saturating_add(1), execution.into());
+    }
+
+    pub(super) fn execution_mut(&mut self) -> Option<&mut Execution> {
+        Some(Arc::make_mut(self.executions.last_entry()?.into_mut()))
+    }
+
+    fn take_turn(&mut self, turn: &Turn, revision: u64) {
+        turn.updates.iter().for_each(|update| self.update(update));
+        let mut next = None;
+        for entry in &turn.events {
+            self.note(entry, turn, &mut next);
+        }
+        if let Some(opening) = next {
+            self.carry_unread();
+            if self.first_input.is_none() {
+                self.first_input = self.execution().and_then(Execution::input).cloned();
             }
+            self.open_execution(opening, revision);
+        }
+    }
+
+    fn note(&mut self, entry: &Entry, turn: &Turn, next: &mut Option<Opening>) {
+        use EventKind::*;
+        let mut ended = None;
+        match &entry.kind {
+            OrchestrationStarted { version, .. } => {
+                self.version = Some(version.as_deref().unwrap_or_default().into());
+            }
+            SubOrchestrationScheduled { instance, .. } => {
+                let number = self.current().map_or(0, |(number, _)| number);
+                Arc::make_mut(&mut self.children).insert(instance.as_str().into(), number);
+            }
+            EventRaised { id: Some(id), .. } => self.remember(id),
+            Suspended { reason } => self.suspension = Some(shorten(reason)),
+            Resumed {} => self.suspension = None,
+            OrchestrationCompleted { .. } => ended = Some(InstanceState::Completed),
+            OrchestrationFailed { .. } => ended = Some(InstanceState::Failed),
+            OrchestrationCancelled { .. } => ended = Some(InstanceState::Cancelled),
+            OrchestrationTerminated { .. } => ended = Some(InstanceState::Terminated),
+            OrchestrationContinuedAsNew { input, version } => {
+                ended = Some(InstanceState::Running);
+                *next = Some(Opening {
+                    version: version.clone(),
+                    input: input.clone(),
+                    is_later: false,
+                });
+            }
+            _ => {}
+        }
+        if ended.is_some() {
+            (self.suspension, self.fault) = (None, None);
+        }
+        if let Some(execution) = self.execution_mut() {
+            execution.add(Arc::clone(entry));
+            if let Some(state) = ended {
+                let (at, reason) = (entry.timestamp_ms, turn.reason.clone());
+                execution.ending = Some(Ending { state, at, reason });
+            }
+        }
+    }
+
+    fn remember(&mut self, id: &str) {
+        let ids = Arc::make_mut(&mut self.event_ids);
+        if ids.len() >= 2 * EVENT_IDS {
+            let oldest = (ids.len() - EVENT_IDS) as u64;
+            ids.retain(|_, place| place.checked_sub(oldest).map(|new| *place = new).is_some());
+        }
+        let place = ids.len() as u64;
+        ids.entry(id.to_owned()).or_insert(place);
+    }
+
+    /// Takes from the mailbox what the execution has read, and adds what it has not.
+    fn carry_unread(&mut self) {
+        let mut mailbox = std::mem::take(&mut self.mailbox);
+        if let Some(execution) = self.execution_mut() {
+            let (mailbox, mut read) = (Arc::make_mut(&mut mailbox), execution.read.clone());
+            for (name, left) in &mut read {
+                while *left > 0
+                    && let Some(event) = mailbox.pop(name)
+                {
+                    *left -= 1;
+                    execution.carried.push((name.clone(), event));
+                }
+            }
+            for entry in &execution.events {
+                if let EventKind::EventRaised { name, data, .. } = &entry.kind {
+                    match read.get_mut(name).filter(|left| **left > 0) {
+                        Some(left) => *left -= 1,
+                        None => mailbox.push(name, entry.timestamp_ms, data.clone()),
+                    }
+                }
+            }
+        }
+        self.mailbox = mailbox;
+    }
+
+    /// Whether an update would leave it as it is, as those of a replay mostly do.
+    pub(crate) fn has(&self, update: &Update) -> bool {
+        match update {
+            Update::Value(key, value) => self.values.entries.get(key) == value.as_ref(),
+            Update::CustomStatus(status) => self.values.custom_status == *status,
+            Update::Read(name, count) => {
+                self.execution().and_then(|it| it.read.get(name)) == Some(count)
+            }
+            Update::Reused(_) => false,
         }
     }
 
     fn update(&mut self, update: &Update) {
         match update {
-            Update::Set { key, value } => {
-                Arc::make_mut(&mut self.values).insert(key.clone(), value.clone());
+            Update::Value(key, value) => {
+                let entries = &mut Arc::make_mut(&mut self.values).entries;
+                match value {
+                    Some(value) => entries.insert(key.clone(), value.clone()),
+                    None => entries.remove(key),
+                };
             }
-            Update::Remove { key } => drop(Arc::make_mut(&mut self.values).remove(key)),
-            Update::Clear => self.values = Arc::default(),
-            Update::CustomStatus { text } => {
-                self.custom_status.clone_from(text);
-                self.custom_status_version = self.custom_status_version.saturating_add(1);
+            Update::CustomStatus(status) => {
+                Arc::make_mut(&mut self.values).custom_status = status.clone();
+            }
+            Update::Read(name, count) => {
+                if let Some(execution) = self.execution_mut() {
+                    execution.read.insert(name.clone(), *count);
+                }
+            }
+            Update::Reused(key) => {
+                if let Some(kept) = self.execution_mut().and_then(|it| it.kept.get_mut(key)) {
+                    kept.pop_front();
+                }
             }
         }
     }

@@ -1,60 +1,110 @@
-//! An instance: its status, history and key-values, as the sum of its changes.
+//! An instance: its status, histories and key-values, as the sum of its changes.
 //!
 //! Its own journal holds it up to some revision, and its partition the changes after that.
 
 pub(crate) mod archive;
 mod change;
-mod history;
-pub(crate) mod record;
+mod execution;
+mod mailbox;
+mod record;
+mod rewind;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
-use duroxide::Event;
-
-pub(crate) use change::{Change, Effect, Turn};
-pub(crate) use history::{Entry, Execution};
+pub(crate) use change::{Begin, Change, Effect, Turn, Update};
+pub(crate) use execution::{Ending, Execution, Opening};
 use journal_core::{Error, Result};
+pub(crate) use mailbox::Mailbox;
+pub(crate) use record::{Record, shorten};
+pub(crate) use rewind::{Rewind, step_key};
 use serde::{Deserialize, Serialize};
 
-use crate::{Id, InstanceState, InstanceStatus, env::from_millis};
+use crate::{Id, InstanceState, message::Link, payload::Text};
 
-pub(crate) type Values = BTreeMap<String, Value>;
+/// What a workflow shows to readers, and keeps across executions.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Values {
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) entries: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) custom_status: Option<String>,
+}
 
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Value {
-    pub(crate) text: Arc<str>,
-    pub(crate) at: u64,
+/// Why an instance is blocked.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Fault {
+    pub(crate) reason: Arc<str>,
+    /// The activity that is at fault, unless a turn is.
+    pub(crate) task: Option<u64>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct EntityState {
+    /// `None` before its first operation.
+    pub(crate) state: Option<Text>,
+    pub(crate) lock: Option<Link>,
 }
 
 /// The default is an instance that does not exist.
 #[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Instance {
     /// That of the last change.
     pub(crate) revision: u64,
     /// The revision that created it, or zero.
     pub(crate) incarnation: u64,
-    /// How many turns it has had, which reveals a lost one.
-    pub(crate) turns: u64,
-    pub(crate) name: String,
-    pub(crate) version: Option<String>,
-    pub(crate) parent: Option<String>,
+    /// How many changes it has had, which reveals a lost one.
+    pub(crate) changes: u64,
+    pub(crate) name: Arc<str>,
+    /// The version that its latest execution runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) version: Option<Arc<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) parent: Option<Link>,
     pub(crate) created: u64,
-    pub(crate) updated: u64,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) executions: BTreeMap<u64, Arc<Execution>>,
-    pub(crate) custom_status: Option<Arc<str>>,
-    pub(crate) custom_status_version: u64,
+    /// The input for a restart, once it has continued as new with another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) first_input: Option<Text>,
+    #[serde(skip_serializing_if = "Values::is_empty")]
     pub(crate) values: Arc<Values>,
-    /// The values as the last finished execution left them, which is where a replay starts.
-    pub(crate) inherited_values: Arc<Values>,
-    /// The instances that it has asked to start as sub-orchestrations, each with the execution
-    /// that did. Pruning that lets go of them, so that an eternal parent stays small.
+    #[serde(skip_serializing_if = "Mailbox::is_empty")]
+    pub(crate) mailbox: Arc<Mailbox>,
+    /// The ids of the latest events, each with its place in their order.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) event_ids: Arc<BTreeMap<String, u64>>,
+    /// The children that it has asked for, each with the execution that did. Pruning that lets go
+    /// of them, so that an eternal parent stays small.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) children: Arc<BTreeMap<Id, u64>>,
+    /// Whether it has let go of any, which only a listing can find.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) has_strays: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) suspension: Option<Arc<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) fault: Option<Fault>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) entity: Option<EntityState>,
+    /// The payloads that its journal names for as long as that is in format 1.
+    #[serde(skip)]
+    pub(crate) released_payloads: Vec<Arc<str>>,
     /// Why it could not be loaded. Nothing else in it is then of use.
     #[serde(skip)]
     pub(crate) damage: Option<Error>,
+}
+
+impl Values {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.entries.is_empty() && self.custom_status.is_none()
+    }
+
+    fn weight(&self) -> u64 {
+        let entries = self.entries.iter();
+        let bytes = entries.map(|(key, value)| 64 + key.len() + value.len());
+        (bytes.sum::<usize>() + self.custom_status.as_deref().map_or(0, str::len)) as u64
+    }
 }
 
 impl Instance {
@@ -73,103 +123,75 @@ impl Instance {
         self.incarnation != 0
     }
 
-    /// The latest execution and its id; `None` before the first turn.
-    pub(crate) fn current(&self) -> Option<(u64, &Arc<Execution>)> {
+    /// The latest execution and its number.
+    pub(crate) fn current(&self) -> Option<(u64, &Execution)> {
         let latest = self.executions.last_key_value();
-        latest.map(|(id, execution)| (*id, execution))
+        latest.map(|(number, execution)| (*number, &**execution))
+    }
+
+    pub(crate) fn execution(&self) -> Option<&Execution> {
+        self.current().map(|(_, execution)| execution)
+    }
+
+    /// What answers must name to count. Each execution and each rewind has its own.
+    pub(crate) fn run(&self) -> u64 {
+        self.execution().map_or(0, |execution| execution.run)
+    }
+
+    pub(crate) fn parent_id(&self) -> Option<&Id> {
+        self.parent.as_ref().map(|parent| &parent.instance)
+    }
+
+    /// How it finished, if it has.
+    pub(crate) fn ending(&self) -> Option<&Ending> {
+        let ending = self.execution()?.ending.as_ref();
+        ending.filter(|ending| ending.state.is_finished())
     }
 
     pub(crate) fn state(&self) -> InstanceState {
-        match self.current().map(|(_, execution)| &*execution.status) {
-            None => InstanceState::Pending,
-            Some("Completed") => InstanceState::Completed,
-            Some("Failed") => InstanceState::Failed,
-            Some(_) => InstanceState::Running,
+        match self.ending() {
+            Some(ending) => ending.state,
+            None if self.suspension.is_some() => InstanceState::Suspended,
+            None if self.fault.is_some() => InstanceState::Blocked,
+            None if self.version.is_none() && self.entity.is_none() => InstanceState::Pending,
+            None => InstanceState::Running,
         }
     }
 
-    pub(crate) fn status(&self, id: &str) -> Option<InstanceStatus> {
-        let state = self.state();
-        let ended = self.current().and_then(|(_, execution)| execution.ended);
-        self.exists().then(|| InstanceStatus {
-            id: id.to_owned(),
-            orchestration: self.name.clone(),
+    pub(crate) fn record(&self) -> Option<Record> {
+        let fault = || self.fault.as_ref().map(|fault| Arc::clone(&fault.reason));
+        self.exists().then(|| Record {
+            name: Arc::clone(&self.name),
             version: self.version.clone(),
-            state,
-            parent: self.parent.clone(),
-            created: from_millis(self.created),
-            finished: ended.filter(|_| state.is_finished()).map(from_millis),
+            state: self.state(),
+            parent: self.parent_id().cloned(),
+            created: self.created,
+            finished: self.ending().map(|ending| ending.at),
+            reason: match self.ending() {
+                Some(ending) => ending.reason.clone(),
+                None => self.suspension.clone().or_else(fault),
+            },
         })
-    }
-
-    /// Refuses events that an execution cannot take.
-    pub(crate) fn check_event_ids(&self, execution: u64, events: &[Event]) -> Result<()> {
-        let (stored, mut seen) = (self.executions.get(&execution), BTreeSet::new());
-        for id in events.iter().map(|event| event.event_id) {
-            if id == 0 || !seen.insert(id) || stored.is_some_and(|stored| stored.has_event(id)) {
-                return Err(Error::invalid_input(format!(
-                    "the event id {id} is zero or a duplicate in execution {execution}"
-                )));
-            }
-        }
-        Ok(())
     }
 
     /// The stored payloads that it holds.
     pub(crate) fn payloads(&self) -> impl Iterator<Item = &Arc<str>> {
-        self.executions
-            .values()
-            .flat_map(|execution| execution.payloads())
+        let entity = self.entity.iter().flat_map(|entity| &entity.state);
+        let texts = self.executions.values().flat_map(|it| it.texts());
+        let texts = texts
+            .chain(&self.first_input)
+            .chain(self.mailbox.texts())
+            .chain(entity);
+        texts.filter_map(Text::path).chain(&self.released_payloads)
     }
 
-    /// About the memory that it takes, with decoded events.
+    /// About the memory that it takes, with its future.
     pub(crate) fn weight(&self) -> u64 {
-        let history: u64 = self.executions.values().map(|e| e.weight()).sum();
-        let values = self
-            .values
-            .iter()
-            .map(|(key, value)| key.len() + value.text.len());
-        let status = self.custom_status.as_deref().map_or(0, str::len);
-        history + (1024 + status + values.sum::<usize>() + self.children.len() * 64) as u64
-    }
-
-    pub(crate) fn tally(&self) -> Tally {
-        let is = |state| u64::from(self.state() == state);
-        let events = self.executions.values().map(|e| e.events.len() as u64);
-        Tally {
-            running: is(InstanceState::Running),
-            completed: is(InstanceState::Completed),
-            failed: is(InstanceState::Failed),
-            executions: self.executions.len() as u64,
-            events: events.sum(),
-        }
-    }
-}
-
-/// Counts over some instances.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Tally {
-    pub(crate) running: u64,
-    pub(crate) completed: u64,
-    pub(crate) failed: u64,
-    pub(crate) executions: u64,
-    pub(crate) events: u64,
-}
-
-impl Tally {
-    /// The counts after a part of them has changed.
-    pub(crate) fn replacing(self, before: Self, after: Self) -> Self {
-        let count = |of: fn(Self) -> u64| {
-            of(self)
-                .saturating_add(of(after))
-                .saturating_sub(of(before))
-        };
-        Self {
-            running: count(|tally| tally.running),
-            completed: count(|tally| tally.completed),
-            failed: count(|tally| tally.failed),
-            executions: count(|tally| tally.executions),
-            events: count(|tally| tally.events),
-        }
+        let history = self.executions.values().map(|it| it.weight());
+        let entity = self.entity.iter().flat_map(|entity| &entity.state);
+        let fixed = 4096 + (self.children.len() + self.event_ids.len()) as u64 * 96;
+        let parts = [fixed, self.values.weight() * 2, self.mailbox.weight()];
+        let parts = history.chain(entity.map(Text::len)).chain(parts);
+        parts.fold(0, u64::saturating_add).min(1 << 40)
     }
 }

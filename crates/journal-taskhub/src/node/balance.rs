@@ -14,7 +14,7 @@ use crate::{
     message::Lane,
 };
 
-/// Lets the slots of a runtime that is starting all ask before they are advertised.
+/// Lets several reasons to balance come together.
 const GATHER: Duration = Duration::from_millis(10);
 
 pub(super) struct Balancer {
@@ -174,6 +174,7 @@ impl Balancer {
     async fn leave(mut self) -> Result<()> {
         let (node, env) = (&self.node, &self.node.env);
         node.give_up_activities().await;
+        env.executor.write().take();
         // What is not published by then, the next owner publishes.
         let patience = env.settings.lease_duration / 3;
         if let Ok(Err(error)) = timeout(patience, node.flush()).await {

@@ -1,18 +1,30 @@
-//! Moving envelopes from a partition's control queue into its journal.
+//! Moving envelopes from a partition's control queue into its journal, and replying to them.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
 
 use futures_util::future::join_all;
-use journal_core::{ErrorKind, Result};
+use journal_core::{ErrorKind, Result, backend::Pacing};
 use journal_queue::{Delivery, Message, Queue};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep, timeout},
+};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
+use super::{Node, waiting::WATCH_SPAN};
 use crate::{
     env::{Env, is_unreadable, report},
-    note::{self, Envelope},
+    note::{Envelope, Reply},
     parked::{Origin, Parking},
-    partition::Partition,
+    partition::{Owed, Partition},
+    wire,
 };
 
 /// Further early envelopes are left to come again.
@@ -37,15 +49,25 @@ struct Inbox {
     /// In the order of their coming. Between batches, those that overtook another of their sender.
     waiting: Vec<Received>,
     deletions: TaskTracker,
+    /// When the latest envelope was sent that has been applied with none left waiting.
+    heard: Arc<AtomicU64>,
+    replies: mpsc::UnboundedSender<Addressed>,
 }
+
+/// A reply, with its sender's name and the number of its note.
+type Addressed = (String, u64, Reply);
 
 /// Receives until `stop`, and then gives back what it has not stored.
 pub(super) async fn receive(
-    env: Arc<Env>,
+    node: Arc<Node>,
     partition: Arc<Partition>,
     stop: CancellationToken,
 ) -> Result<()> {
+    let env = Arc::clone(&node.env);
     let queue = env.control_queue(partition.index)?;
+    let (heard, (replies, to_send)) = (Arc::default(), mpsc::unbounded_channel());
+    node.spawn(send_replies(Arc::clone(&env), to_send));
+    partition.spawn(node.keep_watermark(Arc::clone(&partition), queue.clone(), Arc::clone(&heard)));
     let mut receiver = queue.receiver(env.settings.receiver())?;
     let mut inbox = Inbox {
         env,
@@ -53,6 +75,8 @@ pub(super) async fn receive(
         queue,
         waiting: Vec::new(),
         deletions: TaskTracker::new(),
+        heard,
+        replies,
     };
     loop {
         let batch = tokio::select! {
@@ -85,6 +109,63 @@ pub(super) async fn receive(
     Ok(())
 }
 
+/// Many replies to one sender share a message. One that is lost makes its call say that it is queued.
+async fn send_replies(env: Arc<Env>, mut replies: mpsc::UnboundedReceiver<Addressed>) {
+    let mut batch = Vec::new();
+    while replies.recv_many(&mut batch, 512).await > 0 {
+        let mut by_sender = HashMap::<String, Vec<(u64, Reply)>>::new();
+        for (sender, number, reply) in batch.drain(..) {
+            by_sender.entry(sender).or_default().push((number, reply));
+        }
+        let send = async |(sender, replies): (String, Vec<(u64, Reply)>)| {
+            let body = wire::pack(&env, &replies).await?;
+            env.reply_queue(&sender)?.send(body).await
+        };
+        let sent = join_all(by_sender.into_iter().map(send)).await;
+        let errors = sent.into_iter().filter_map(Result::err);
+        errors.for_each(|error| report("reply", &error));
+    }
+}
+
+impl Node {
+    /// Finds out, whenever a timer waits for that, that all which was sent earlier has been applied.
+    async fn keep_watermark(
+        self: Arc<Self>,
+        partition: Arc<Partition>,
+        queue: Queue,
+        heard: Arc<AtomicU64>,
+    ) {
+        // Until then an earlier owner may be hiding messages, which later ones overtake.
+        let mut in_order_from = Instant::now() + self.env.settings.visibility;
+        loop {
+            let time = partition.begin_watermark().await;
+            for sender in self.partitions() {
+                _ = sender.settle(Some(partition.index)).await;
+            }
+            let (mut pause, mut pacing) = (Duration::from_millis(1), Pacing::new());
+            // A queue that is never empty shows its progress by what comes out of it.
+            while heard.load(Ordering::Relaxed) <= time || Instant::now() < in_order_from {
+                match queue.depth().await {
+                    Ok(depth) if depth.messages > 0 => {
+                        queue.nudge();
+                        sleep(pause).await;
+                        pause = (pause * 2).min(LOOK_AGAIN * 2);
+                    }
+                    Err(error) if error.kind() != ErrorKind::Closed => {
+                        report("watermark", &error);
+                        sleep(pacing.wait_after(&error)).await;
+                    }
+                    _ => {
+                        in_order_from = Instant::now();
+                        break;
+                    }
+                }
+            }
+            partition.end_watermark(time);
+        }
+    }
+}
+
 /// A message that cannot be given back comes again after its visibility time-out.
 async fn give_back(queue: &Queue, mut messages: Vec<Message>) {
     join_all(
@@ -102,16 +183,19 @@ impl Inbox {
                 report("receive", &error);
             }
         }
-        let (mut accepted, mut last) = (Vec::new(), 0);
+        let (mut accepted, mut last, mut owed) = (Vec::new(), 0, Vec::new());
         // A dead receiver hides what it took for one visibility time-out.
         let patience = self.env.settings.visibility * 3 + self.env.settings.max_poll * 2;
         loop {
             let (before, mut index) = (accepted.len(), 0);
             while let Some(received) = self.waiting.get_mut(index) {
                 let overdue = received.since.elapsed() > patience;
-                if let Ok(Some(number)) = self.partition.accept(&received.envelope, overdue).await {
+                if let Ok(Some(applied)) = self.partition.accept(&received.envelope, overdue).await
+                {
+                    let sender = &received.envelope.sender;
+                    owed.extend(applied.owed.into_iter().map(|it| (sender.clone(), it)));
                     accepted.push(self.waiting.remove(index));
-                    last = number;
+                    last = applied.number;
                 } else {
                     received.room = None;
                     index += 1;
@@ -125,8 +209,11 @@ impl Inbox {
             self.waiting.sort_by_key(|received| received.envelope.first);
             self.waiting.truncate(MOST_EARLY);
         }
-        if !accepted.is_empty() {
-            self.delete_once_committed(accepted, last);
+        if let Some(latest) = accepted.iter().map(|it| it.envelope.at).max() {
+            if self.waiting.is_empty() {
+                (self.heard).fetch_max(latest.min(self.env.now_ms()), Ordering::Relaxed);
+            }
+            self.delete_once_committed(accepted, last, owed);
         }
     }
 
@@ -143,7 +230,7 @@ impl Inbox {
             earlier.message = message;
             return Ok(());
         }
-        match note::unpack(&self.env, &message.body).await {
+        match wire::unpack_envelope(&self.env, &message.body).await {
             Ok((envelope, transit)) => {
                 let (room, since) = (Some(delivery), Instant::now());
                 self.waiting.push(Received {
@@ -169,7 +256,13 @@ impl Inbox {
         self.queue.delete(&message.receipt).await
     }
 
-    fn delete_once_committed(&self, accepted: Vec<Received>, number: u64) {
+    fn delete_once_committed(
+        &self,
+        accepted: Vec<Received>,
+        number: u64,
+        owed: Vec<(String, (u64, Owed))>,
+    ) {
+        let replies = self.replies.clone();
         let (env, partition, queue) = (
             Arc::clone(&self.env),
             Arc::clone(&self.partition),
@@ -179,6 +272,18 @@ impl Inbox {
             if partition.commit(number).await.is_err() {
                 let messages = accepted.into_iter().map(|received| received.message);
                 return give_back(&queue, messages.collect()).await;
+            }
+            for (sender, (number, owed)) in owed {
+                if let Owed::Now(reply) = owed {
+                    _ = replies.send((sender, number, reply));
+                    continue;
+                }
+                let (partition, replies) = (Arc::clone(&partition), replies.clone());
+                tokio::spawn(async move {
+                    let reply = timeout(WATCH_SPAN, partition.reply(owed)).await;
+                    let reply = reply.ok().and_then(Result::ok).unwrap_or(Reply::NotYet);
+                    _ = replies.send((sender, number, reply));
+                });
             }
             let receipts = Vec::from_iter(accepted.iter().map(|r| r.message.receipt.clone()));
             let deleted = async {

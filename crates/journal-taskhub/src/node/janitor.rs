@@ -30,6 +30,7 @@ impl Node {
                     self.reclaim(&partition, is_due).await?;
                     if is_due {
                         partition.expire_doubts().await?;
+                        partition.expire_replies().await?;
                     }
                     if is_due && self.export_queue_depths(partition.index).await? == 0 {
                         partition.expire_marks().await?;
@@ -80,7 +81,10 @@ impl Node {
             if is_old(path)
                 && let Some(id) = self.instance_of(path).await?
                 && let Some(partition) = self.partition(env.partition_of(&id))
-                && !partition.holds_payload(&id, path).await?
+                && !partition
+                    .unheld(&id, vec![path.into()], false)
+                    .await?
+                    .is_empty()
             {
                 env.delete(path).await?;
             }
@@ -126,6 +130,6 @@ impl Node {
             return Ok(Some(id.into()));
         }
         let journal = self.env.names.journal(&format!("{INSTANCES}{key}"))?;
-        Ok(archive::read(&self.env, &journal).await?.0.map(Into::into))
+        Ok(archive::read(&self.env, &journal, &[]).await?.0)
     }
 }

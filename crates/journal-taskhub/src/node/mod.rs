@@ -1,12 +1,13 @@
 //! One process's part in a hub.
 
-mod activity_end;
-mod activity_start;
+mod activities;
 mod balance;
 mod control;
 mod courier;
 mod desk;
 mod janitor;
+mod listener;
+mod listing;
 mod offers;
 mod overview;
 mod purge;
@@ -15,7 +16,7 @@ mod remote_work;
 mod roster;
 mod sessions;
 mod tenure;
-mod turns;
+mod waiting;
 
 use std::sync::{Arc, OnceLock, atomic::AtomicU64};
 
@@ -25,13 +26,14 @@ use journal_lease::{LeaseOptions, Leases};
 use journal_queue::Queues;
 use parking_lot::{Mutex, RwLock};
 use tokio::{
-    sync::{Notify, watch},
+    sync::{Notify, Semaphore, watch},
     task::JoinHandle,
     time::timeout,
 };
 use tokio_util::sync::CancellationToken;
 
-use self::{balance::Balancer, courier::Courier, desk::Desk, roster::View};
+pub(crate) use self::activities::Crew;
+use self::{balance::Balancer, courier::Courier, desk::Desk, reads::Glance, roster::View};
 use crate::{
     Role,
     builder::Settings,
@@ -47,13 +49,15 @@ pub(crate) struct Node {
     /// The partitions whose leases it holds. One that is closed is being recovered.
     owned: RwLock<Vec<Option<Arc<Partition>>>>,
     couriers: Vec<OnceLock<Courier>>,
+    /// For each partition, the last look at its journal.
+    glances: Vec<tokio::sync::Mutex<Glance>>,
     desk: Mutex<Desk>,
     /// Held while the hub-wide claim of a session is taken or given up.
     claiming: tokio::sync::Mutex<()>,
     view: watch::Sender<View>,
     /// Has the balancer act now.
     rebalance: Notify,
-    /// Signalled when a slot starts to wait for an activity.
+    /// Signalled when a slot is free for an activity.
     slot_free: Notify,
     /// Starts a clean shutdown.
     leaving: CancellationToken,
@@ -83,7 +87,8 @@ impl Node {
             names,
             partitions,
             worker,
-            turn_ready: Notify::new(),
+            executor: RwLock::default(),
+            packing: Semaphore::new(2),
             work_ready: Notify::new(),
             cached_bytes: AtomicU64::new(0),
             last_number: AtomicU64::new(0),
@@ -93,6 +98,7 @@ impl Node {
             leases,
             owned: RwLock::new(vec![None; partitions as usize]),
             couriers: (0..partitions).map(|_| OnceLock::new()).collect(),
+            glances: (0..partitions).map(|_| Default::default()).collect(),
             desk: Mutex::default(),
             claiming: tokio::sync::Mutex::default(),
             view: watch::Sender::default(),
@@ -106,7 +112,6 @@ impl Node {
             let stop_on_failure = node.stopped.clone().drop_guard();
             let balancer = Balancer::join(&node).await?;
             *node.balancer.lock().await = Some(node.spawn(balancer.run()));
-            node.spawn(Arc::clone(&node).watch_locks());
             node.spawn(Arc::clone(&node).watch_sessions());
             node.spawn(Arc::clone(&node).offer_for_ever());
             node.spawn(Arc::clone(&node).watch_queues());
@@ -160,7 +165,11 @@ impl Node {
     pub(crate) async fn flush(&self) -> Result<()> {
         let partitions = self.partitions();
         self.in_time("publishing", async {
-            try_join_all(partitions.iter().map(|partition| partition.settle())).await?;
+            try_join_all(partitions.iter().map(|partition| async move {
+                partition.commit_all().await?;
+                partition.settle(None).await
+            }))
+            .await?;
             try_join_all(partitions.iter().map(|partition| partition.flush())).await
         })
         .await
@@ -175,8 +184,10 @@ impl Node {
             None => None,
         };
         *balancer = None;
+        self.remove_reply_queues().await;
         self.stopped.cancel();
         self.owned.write().fill(None);
+        self.env.executor.write().take();
         left.unwrap_or(Ok(()))
     }
 }

@@ -14,9 +14,10 @@ use tokio::time::{sleep, timeout};
 use super::{Node, roster::View};
 use crate::{
     env::report,
-    message::{Lane, Progress},
-    note::{self, Offer},
-    partition::{JobState, Partition},
+    message::Lane,
+    note::Offer,
+    partition::{ActivityState, Partition},
+    wire,
 };
 
 const TICK: Duration = Duration::from_millis(10);
@@ -49,7 +50,7 @@ impl Node {
                 .for_each(|error| report("offer", error));
             if partitions
                 .iter()
-                .any(|partition| partition.live.lock().jobs.has_ready())
+                .any(|partition| partition.live.lock().activities.has_ready())
             {
                 sleep(TICK).await;
             } else {
@@ -63,19 +64,12 @@ impl Node {
         let mut outcome = Ok(());
         for (lane, offers) in offers {
             let sent = self.send_offers(&lane, &offers).await;
-            let state = JobState::Offered(lane.clone());
+            let state = ActivityState::Offered(lane.clone());
             let noted = partition.edit(|edit| {
-                for Offer { key, attempts, .. } in &offers {
-                    if edit.live.jobs.is_in(*key, &state) {
+                for Offer { key, .. } in &offers {
+                    if edit.live.activities.is_in(*key, &state) {
                         let offered = sent.is_ok().then(|| lane.clone());
-                        edit.resume(
-                            *key,
-                            Progress {
-                                attempts: *attempts,
-                                due: 0,
-                                offered,
-                            },
-                        )?;
+                        edit.resume(*key, |progress| progress.offered = offered)?;
                     }
                 }
                 Ok(())
@@ -95,7 +89,7 @@ impl Node {
     async fn send_offers(&self, lane: &Lane, offers: &[Offer]) -> Result<()> {
         let mut bodies = Vec::with_capacity(offers.len());
         for offer in offers {
-            bodies.push(note::pack(&self.env, offer).await?);
+            bodies.push(wire::pack(&self.env, offer).await?);
         }
         metrics::counter!("journal_taskhub_offers_total").increment(offers.len() as u64);
         self.env.work_queue(lane)?.send_batch(&bodies).await
@@ -105,8 +99,9 @@ impl Node {
     fn choose_offers(&self, partition: &Partition, view: &View) -> (Offers, HashSet<Arc<str>>) {
         let (mut offers, mut unknown) = (Offers::new(), HashSet::new());
         let desk = self.desk.lock();
-        let jobs = &mut partition.live.lock().jobs;
-        for ((tag, has_session), ready) in jobs.ready(partition.committed()) {
+        let activities = &mut partition.live.lock().activities;
+        for (group, ready) in activities.ready(partition.committed()) {
+            let (tag, has_session) = (&group.tag, &group.has_session);
             let lanes = Vec::from_iter(view.peers(&self.env).filter_map(|peer| {
                 Some((peer.advert.lane_for(tag.as_deref())?, peer.advert.slots))
             }));
@@ -119,13 +114,13 @@ impl Node {
                 .iter()
                 .map(|(_, slots)| (*slots).min(1 << 16))
                 .sum::<usize>();
-            let patience = match desk.takes(tag.as_deref()) {
+            let patience = match desk.takes(group) && desk.knows(group) {
                 true => self.env.settings.offer_after,
                 false => Duration::ZERO,
             };
-            for (key, job) in ready.take(if *has_session { SESSION_SCAN } else { window }) {
-                let has_waited = job.since.elapsed() >= patience;
-                let lane = match job
+            for (key, pending) in ready.take(if *has_session { SESSION_SCAN } else { window }) {
+                let has_waited = pending.since.elapsed() >= patience;
+                let lane = match pending
                     .activity
                     .session
                     .as_ref()
@@ -142,23 +137,23 @@ impl Node {
                     None if has_waited => shared.clone(),
                     _ => continue,
                 };
-                let out = jobs.offered().get(&lane).map_or(0, |keys| keys.len());
+                let out = activities.offered().get(&lane).map_or(0, |keys| keys.len());
                 let offers = offers.entry(lane).or_default();
                 if out + offers.len() >= window {
                     break;
                 }
                 offers.push(Offer {
                     key,
-                    attempts: job.attempts,
-                    activity: Arc::clone(&job.activity),
+                    attempts: pending.attempts,
+                    activity: Arc::clone(&pending.activity),
                 });
             }
         }
         offers.retain(|_, offers| !offers.is_empty());
         for (lane, offers) in &offers {
-            offers
-                .iter()
-                .for_each(|offer| jobs.set_state(offer.key, JobState::Offered(lane.clone())));
+            offers.iter().for_each(|offer| {
+                activities.set_state(offer.key, ActivityState::Offered(lane.clone()))
+            });
         }
         (offers, unknown)
     }
@@ -166,7 +161,7 @@ impl Node {
     /// Takes back the activities whose offers will not be answered: nobody reads their queue, or it
     /// is empty and no answer is on its way, as after a restore.
     pub(super) async fn reclaim(&self, partition: &Partition, look_at_queues: bool) -> Result<()> {
-        let offered = partition.live.lock().jobs.offered().clone();
+        let offered = partition.live.lock().activities.offered().clone();
         for (lane, keys) in offered {
             let is_abandoned = {
                 let view = self.view.borrow();
@@ -195,18 +190,13 @@ impl Node {
                 }
                 least_age = self.env.settings.visibility;
             }
-            let state = JobState::Offered(lane);
+            let state = ActivityState::Offered(lane);
             let reclaimed = partition.edit(|edit| {
                 keys.iter()
-                    .try_for_each(|key| match edit.live.jobs.get(*key) {
-                        Some(job) if job.state == state && job.since.elapsed() >= least_age => edit
-                            .resume(
-                                *key,
-                                Progress {
-                                    attempts: job.attempts,
-                                    ..Progress::default()
-                                },
-                            ),
+                    .try_for_each(|key| match edit.live.activities.get(*key) {
+                        Some(it) if it.state == state && it.since.elapsed() >= least_age => {
+                            edit.resume(*key, |_| {})
+                        }
                         _ => Ok(()),
                     })
             });

@@ -2,17 +2,19 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use duroxide::providers::WorkItem;
 use futures_util::future::try_join_all;
 use journal_core::{ListOptions, Result};
 
 use super::{Node, roster::View};
 use crate::{
     ParkedMessage, PartitionStatus, QueueStatus, WorkerStatus, json,
-    message::Lane,
+    message::{Lane, Message},
     names::PARKED,
+    note::Note,
     parked::{self, Origin},
     partition::Backlog,
+    payload::Text,
+    released,
 };
 
 impl Node {
@@ -26,11 +28,6 @@ impl Node {
         let lease = self.leases.look(&self.env.names.lease(index)?).await?;
         let backlog = Backlog::published(&lease).unwrap_or_default();
         Ok((lease.holder().map(Into::into), lease.epoch(), backlog))
-    }
-
-    pub(crate) async fn backlogs(&self) -> Result<Vec<Backlog>> {
-        let all = try_join_all((0..self.env.partitions).map(|index| self.lease_of(index))).await?;
-        Ok(all.into_iter().map(|(.., backlog)| backlog).collect())
     }
 
     fn age(&self, backlog: &Backlog) -> Option<Duration> {
@@ -50,7 +47,7 @@ impl Node {
                 messages: backlog.messages,
                 timers: backlog.timers,
                 activities: backlog.activities,
-                running_instances: backlog.tally.running,
+                running_instances: backlog.running,
                 oldest_age: self.age(&backlog),
             })
         };
@@ -143,7 +140,7 @@ impl Node {
             ),
             (
                 "journal_taskhub_running_instances",
-                sum(|backlog| backlog.tally.running),
+                sum(|backlog| backlog.running),
             ),
             (
                 "journal_taskhub_oldest_age_seconds",
@@ -179,13 +176,33 @@ impl Node {
         let (origin, content) = parked::read(env, id).await?;
         match origin {
             Origin::Partition => {
-                self.enqueue(&json::decode::<WorkItem>("the message", &content)?, None)
-                    .await?;
+                let (instance, note) = released::parked(env, &content).await?;
+                self.post(env.partition_of(&instance), note).await?;
+            }
+            Origin::Inbox => {
+                let mut message: Message = json::decode("the message", &content)?;
+                let instance = Arc::clone(&message.instance);
+                message.at = env.now_ms();
+                if let Some(text) = message.text_mut() {
+                    *text = Text::new(env, &instance, text.load(env).await?).await?;
+                }
+                let note = Note::Post(message.into());
+                self.post(env.partition_of(&instance), note).await?;
             }
             Origin::ControlQueue(index) => env.control_queue(index)?.send(content).await?,
             Origin::WorkQueue(lane) => env.work_queue(&lane)?.send(content).await?,
         }
         env.delete(&parked::path(id)).await
+    }
+
+    /// Discards what is parked for some instances.
+    pub(crate) async fn discard_parked_of(&self, is_meant: impl Fn(&str) -> bool) -> Result<()> {
+        for message in self.parked().await? {
+            if message.instance.as_deref().is_some_and(&is_meant) {
+                self.env.delete(&parked::path(&message.id)).await?;
+            }
+        }
+        Ok(())
     }
 
     pub(crate) async fn discard_parked(&self, id: &str) -> Result<()> {

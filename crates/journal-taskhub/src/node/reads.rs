@@ -1,60 +1,129 @@
-//! Reading instances: from memory if this process owns them, else as they are published.
+//! Reading instances: from memory if this process owns them, else as they are stored.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use async_stream::try_stream;
-use futures_util::{StreamExt, stream, stream::BoxStream};
-use journal_core::{Error, ErrorKind, JournalId, ListOptions, Metadata, Result};
+use journal_core::{Error, ErrorKind, Result};
 use tokio::time::sleep;
 
 use super::Node;
 use crate::{
-    Id, InstanceStatus, Query,
+    Id, InstanceStatus,
     env::insist,
-    instance::{Instance, archive, record},
-    names::{INSTANCES, key_prefix},
+    instance::{Change, Instance, archive},
+    partition::{Partition, Stored},
+    released,
 };
 
 const RECOVERY_POLL: Duration = Duration::from_millis(10);
-const READS_AT_ONCE: usize = 32;
+
+/// The changes that another process's partition has committed and maybe not published.
+#[derive(Default)]
+pub(crate) struct Unpublished {
+    changes: HashMap<Id, Vec<Arc<Change>>>,
+    released: released::Changes,
+}
+
+/// The last read of a partition's journal, which serves all who asked before it began.
+#[derive(Default)]
+pub(super) struct Glance {
+    /// A number that was drawn as it began.
+    began: u64,
+    found: Arc<Unpublished>,
+}
 
 impl Node {
     pub(super) fn holds(&self, index: u32) -> bool {
         self.owned.read()[index as usize].is_some()
     }
 
-    /// An instance, which may be damaged or not exist.
-    pub(crate) async fn find(&self, id: &str) -> Result<Arc<Instance>> {
-        let (index, shared) = (self.env.partition_of(id), Id::from(id));
+    /// Reads from a partition that this process owns, waiting out a recovery; `None` if it does not.
+    pub(super) async fn if_owned<T, F: Future<Output = Result<T>>>(
+        &self,
+        index: u32,
+        read: impl Fn(Arc<Partition>) -> F,
+    ) -> Result<Option<T>> {
         self.check_running()?;
         self.in_time("a read", async {
             // What is published may be older than what this process has shown before.
             while self.holds(index) {
                 if let Some(partition) = self.partition(index) {
-                    match partition.read(&shared).await {
+                    match read(Arc::clone(&partition)).await {
                         Err(_) if !partition.is_open() => {}
-                        read => return read,
+                        read => return read.map(Some),
                     }
                 }
                 sleep(RECOVERY_POLL).await;
             }
-            Ok(Arc::new(Box::pin(archive::load(&self.env, id)).await?.0))
+            Ok(None)
         })
         .await
     }
 
-    /// An instance, which may not exist.
-    pub(crate) async fn instance(&self, id: &str) -> Result<Arc<Instance>> {
-        let instance = self.find(id).await?;
-        instance.check().map(|()| instance)
+    async fn owned_instance(&self, id: &str) -> Result<Option<Arc<Instance>>> {
+        let shared = &Id::from(id);
+        let read = |partition: Arc<Partition>| async move { partition.read(shared).await };
+        self.if_owned(self.env.partition_of(id), read).await
     }
 
-    /// An instance that has had a turn.
-    pub(crate) async fn started(&self, id: &str) -> Result<Arc<Instance>> {
-        let instance = self.instance(id).await?;
+    /// An instance, which may be damaged or not exist. It may lag, but is never missed.
+    pub(crate) async fn find(&self, id: &str) -> Result<Arc<Instance>> {
+        if let Some(instance) = self.owned_instance(id).await? {
+            return Ok(instance);
+        }
+        let since = self.moment();
+        match Box::pin(archive::load(&self.env, id, &[])).await?.0 {
+            published if published.exists() || published.damage.is_some() => Ok(published.into()),
+            _ => Box::pin(self.find_since(id, since)).await,
+        }
+    }
+
+    /// Stands for now, among this process's reads.
+    pub(super) fn moment(&self) -> u64 {
+        self.env.number_above(0, 0)
+    }
+
+    /// An instance with every change that was committed before a [moment](Self::moment).
+    pub(super) async fn find_since(&self, id: &str, since: u64) -> Result<Arc<Instance>> {
+        if let Some(instance) = self.owned_instance(id).await? {
+            return Ok(instance);
+        }
+        // In this order, as a change leaves the partition only once it is published.
+        let unpublished = self.unpublished(self.env.partition_of(id), since).await?;
+        let earlier = unpublished.released.get(id).map_or(&[][..], Vec::as_slice);
+        let (mut instance, _) = archive::load(&self.env, id, earlier).await?;
+        let changes = unpublished.changes.get(id).into_iter().flatten();
+        changes.for_each(|change| instance.apply(change));
+        // It was deleted meanwhile, and those were its last changes.
+        if instance.damage.is_some() && !unpublished.changes.is_empty() {
+            (instance, _) = archive::load(&self.env, id, earlier).await?;
+        }
+        Ok(instance.into())
+    }
+
+    async fn unpublished(&self, index: u32, since: u64) -> Result<Arc<Unpublished>> {
+        let mut glance = self.glances[index as usize].lock().await;
+        if glance.began < since {
+            let (began, stored) = (self.moment(), Stored::read(&self.env, index).await?);
+            let mut found = Unpublished {
+                changes: HashMap::new(),
+                released: stored.released_changes(),
+            };
+            for change in stored.changes() {
+                let of_instance = found.changes.entry(Arc::clone(&change.instance));
+                of_instance.or_default().push(Arc::clone(change));
+            }
+            let found = found.into();
+            *glance = Glance { began, found };
+        }
+        Ok(Arc::clone(&glance.found))
+    }
+
+    /// An instance that exists.
+    pub(crate) async fn instance(&self, id: &str) -> Result<Arc<Instance>> {
+        let instance = self.find(id).await?;
+        instance.check()?;
         instance
-            .current()
-            .is_some()
+            .exists()
             .then_some(instance)
             .ok_or_else(|| not_found(id))
     }
@@ -75,67 +144,29 @@ impl Node {
     }
 
     pub(crate) async fn status(&self, id: &str) -> Result<Option<InstanceStatus>> {
-        if self.holds(self.env.partition_of(id)) {
-            return Ok(self.instance(id).await?.status(id));
+        let since = self.moment();
+        if !self.holds(self.env.partition_of(id))
+            && let Some(status) = Box::pin(self.published_status(id)).await?
+        {
+            return Ok(Some(status));
         }
+        let instance = match self.owned_instance(id).await? {
+            Some(instance) => instance,
+            None => Box::pin(self.find_since(id, since)).await?,
+        };
+        instance.check()?;
+        Ok(instance.record().map(|record| record.status(id)))
+    }
+
+    pub(super) async fn published_status(&self, id: &str) -> Result<Option<InstanceStatus>> {
         self.check_running()?;
         let journal = self.env.names.instance(id)?;
-        match insist(&self.env.store, || self.env.store.metadata(&journal)).await? {
-            Some(metadata) => self.published_status(&journal, &metadata).await,
-            None => Ok(None),
-        }
-    }
-
-    async fn published_status(
-        &self,
-        journal: &JournalId,
-        metadata: &Metadata,
-    ) -> Result<Option<InstanceStatus>> {
-        if let Some(status) = record::status(&metadata.properties) {
-            return Ok(Some(status));
-        } else if record::is_marker(&metadata.properties) {
+        let Some(metadata) = insist(&self.env.store, || self.env.store.metadata(&journal)).await?
+        else {
             return Ok(None);
-        }
-        let (id, instance, _) = archive::read(&self.env, journal).await?;
-        Ok(id.and_then(|id| instance.status(&id)))
-    }
-
-    pub(crate) fn list(
-        self: &Arc<Self>,
-        query: Query,
-    ) -> BoxStream<'static, Result<InstanceStatus>> {
-        let node = Arc::clone(self);
-        let listing = try_stream! {
-            node.check_running()?;
-            let mut behind = Vec::from_iter(node.partitions().iter().flat_map(|p| p.unpublished()));
-            behind.retain(|id| id.starts_with(&query.prefix));
-            let find = |id: Id| {
-                let node = Arc::clone(&node);
-                async move { node.find(&id).await.map(|instance| (id, instance)) }
-            };
-            let (mut found, mut listed) = (stream::iter(behind).map(find).buffered(READS_AT_ONCE), HashSet::new());
-            while let Some(next) = found.next().await {
-                let (id, instance) = next?;
-                if instance.damage.is_none() {
-                    if let Some(status) = instance.status(&id).filter(|status| query.matches(status)) {
-                        yield status;
-                    }
-                    listed.insert(id);
-                }
-            }
-            let prefix = node.env.names.full(INSTANCES) + &key_prefix(&query.prefix);
-            let mut catalog = node.env.store.list(ListOptions::prefix(prefix).with_metadata());
-            while let Some(entry) = catalog.next_entry().await? {
-                let Some(metadata) = &entry.metadata else {
-                    continue;
-                };
-                let status = node.published_status(&entry.id, metadata).await?;
-                if let Some(status) = status.filter(|s| query.matches(s) && !listed.contains(&*s.id)) {
-                    yield status;
-                }
-            }
         };
-        listing.boxed()
+        let found = archive::record_of(&self.env, &journal, &metadata).await?;
+        Ok(found.map(|(id, record)| record.status(&id)))
     }
 }
 

@@ -1,76 +1,34 @@
-//! Taking offers from the work-item queues, no more than there are idle slots for.
+//! Taking offers from their queues, no more than there are idle slots for.
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
-use duroxide::{EventKind, providers::TagFilter};
 use journal_core::{ErrorKind, Result};
 use journal_queue::{Message, Queue};
 use tokio::{
     sync::oneshot,
     time::{sleep, timeout},
 };
+use tokio_util::sync::CancellationToken;
 
 use super::{
     Node,
-    desk::{Desk, HeldOffer, Running, lanes_of},
+    desk::{HeldOffer, Running},
 };
 use crate::{
-    Role,
-    env::{instant_after, is_unreadable, report},
-    message::{Activity, Lane},
-    note::{self, Offer},
+    env::{is_unreadable, report},
+    message::Lane,
+    note::Offer,
     parked::{Origin, Parking},
+    wire,
 };
 
 /// How long a received offer waits for a slot before it is returned.
 const SHELF_LIFE: Duration = Duration::from_secs(1);
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
-/// Counts one slot as waiting.
-pub(super) struct Demand<'a> {
-    node: &'a Node,
-    lanes: Vec<Lane>,
-}
-
-impl Drop for Demand<'_> {
-    fn drop(&mut self) {
-        let mut desk = self.node.desk.lock();
-        desk.idle_slots -= 1;
-        for lane in &self.lanes {
-            desk.waiting
-                .entry(lane.clone())
-                .and_modify(|slots| *slots -= 1);
-        }
-    }
-}
-
 impl Node {
-    pub(super) fn demand(self: &Arc<Self>, tags: &TagFilter) -> Demand<'_> {
-        let (mut desk, lanes) = (self.desk.lock(), lanes_of(tags));
-        desk.idle_slots += 1;
-        for lane in &lanes {
-            if !desk.waiting.contains_key(lane) {
-                self.start_receiving(lane.clone());
-            }
-            *desk.waiting.entry(lane.clone()).or_default() += 1;
-        }
-        self.advertise(&mut desk, tags);
-        self.slot_free.notify_waiters();
-        Demand { node: self, lanes }
-    }
-
-    /// Has the roster show what this process takes, if that is more than it shows.
-    pub(super) fn advertise(&self, desk: &mut Desk, tags: &TagFilter) {
-        let before = (desk.advert.slots, desk.advert.lanes.len());
-        desk.advert.slots = before.0.max(desk.idle_slots + desk.running.len());
-        desk.advert.lanes.extend(lanes_of(tags));
-        if before != (desk.advert.slots, desk.advert.lanes.len()) {
-            self.rebalance.notify_one();
-        }
-    }
-
     pub(super) fn start_receiving(self: &Arc<Self>, lane: Lane) {
-        if self.env.settings.role != Role::Client {
+        if self.desk.lock().receiving.insert(lane.clone()) {
             let receiving = Arc::clone(self).receive_offers(lane);
             self.spawn(self.leaving.clone().run_until_cancelled_owned(receiving));
         }
@@ -85,14 +43,18 @@ impl Node {
         );
         drop(view);
         let has_offered = |partition: Arc<crate::partition::Partition>| {
-            partition.live.lock().jobs.offered().contains_key(lane)
+            partition
+                .live
+                .lock()
+                .activities
+                .offered()
+                .contains_key(lane)
         };
         if !is_active || !(has_peers || self.partitions().into_iter().any(has_offered)) {
             return 0;
         }
         let desk = self.desk.lock();
-        let waiting = desk.waiting.get(lane).copied().unwrap_or(desk.idle_slots);
-        waiting.saturating_sub(desk.received.len())
+        desk.free_slots().saturating_sub(desk.received.len())
     }
 
     async fn receive_offers(self: Arc<Self>, lane: Lane) -> Result<()> {
@@ -127,7 +89,7 @@ impl Node {
     }
 
     async fn shelve(self: &Arc<Self>, lane: &Lane, queue: &Queue, message: Message) -> Result<()> {
-        let (offer, transit) = match note::unpack::<Offer>(&self.env, &message.body).await {
+        let (offer, transit) = match wire::unpack::<Offer>(&self.env, &message.body).await {
             Ok(unpacked) => unpacked,
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 return queue.delete(&message.receipt).await;
@@ -140,25 +102,37 @@ impl Node {
             }
             Err(error) => return Err(error),
         };
-        // Each earlier delivery was to a worker that died, or let its lock run out.
+        // Each earlier delivery was to a worker that died.
         let attempts = offer
             .attempts
             .saturating_add(message.dequeue_count.saturating_sub(1));
         let (done, ended) = oneshot::channel();
         tokio::spawn(Arc::clone(self).hold(queue.clone(), message, transit, ended));
         let running = Running {
-            partition: self.env.partition_of(&offer.activity.instance),
+            partition: self.env.partition_of(&offer.activity.caller.instance),
             key: offer.key,
             activity: offer.activity,
             attempts,
-            until: instant_after(SHELF_LIFE),
-            is_preparing: false,
+            stop: CancellationToken::new(),
             offer: Some(HeldOffer(done)),
         };
         if attempts >= self.env.settings.max_attempts || !self.view.borrow().is_active(&self.env) {
-            return self.give_back(running, None).await;
+            self.give_back(running, None).await;
+            return Ok(());
         }
+        let (node, key) = (Arc::clone(self), running.key);
         self.desk.lock().received.push_back(running);
+        self.spawn(async move {
+            sleep(SHELF_LIFE).await;
+            let stale = {
+                let received = &mut node.desk.lock().received;
+                let place = received.iter().position(|it| it.key == key);
+                place.and_then(|place| received.remove(place))
+            };
+            if let Some(stale) = stale {
+                node.give_back(stale, None).await;
+            }
+        });
         Ok(())
     }
 
@@ -188,29 +162,5 @@ impl Node {
             Some(path) => self.env.delete(&path).await,
             None => Ok(()),
         }
-    }
-
-    /// Whether what is published of its instance shows that an activity is no longer wanted.
-    pub(super) async fn is_cancelled(&self, activity: &Activity) -> Result<bool> {
-        let instance = self.instance(&activity.instance).await?;
-        // What is published may be an earlier instance of the same id.
-        let Some(execution) = instance.executions.get(&activity.execution) else {
-            return Ok(false);
-        };
-        for entry in execution
-            .events
-            .iter()
-            .rev()
-            .take_while(|entry| entry.id > activity.event)
-        {
-            if entry.body.path().is_none() {
-                let event = entry.event(&self.env).await?;
-                let is_cancel = matches!(event.kind, EventKind::ActivityCancelRequested { .. });
-                if is_cancel && event.source_event_id == Some(activity.event) {
-                    return Ok(true);
-                }
-            }
-        }
-        Ok(false)
     }
 }

@@ -5,7 +5,6 @@ use std::{
     time::Duration,
 };
 
-use duroxide::providers::current_build_version;
 use journal_core::Result;
 use journal_state::{Durable, DurableMap, DurableValue, Journaled, StateOptions};
 use serde::{Deserialize, Serialize};
@@ -16,6 +15,10 @@ use crate::{
     env::{Env, millis},
     message::Lane,
 };
+
+/// The hub's format, as the roster shows it. Workers of format 1 have a lower number here, and give
+/// their partitions up to whoever has the highest.
+const ENGINE: semver::Version = semver::Version::new(2, 0, 0);
 
 #[derive(Durable)]
 struct Stored {
@@ -60,12 +63,12 @@ impl View {
         self.app == env.settings.app_name
     }
 
-    /// The other workers of the active deployment.
+    /// The other workers of the active deployment that can read this one's offers.
     pub(super) fn peers<'a>(&'a self, env: &'a Env) -> impl Iterator<Item = &'a Member> {
         let active = self
             .workers
             .iter()
-            .filter(|(_, member)| member.app == self.app);
+            .filter(|(_, member)| member.app == self.app && member.engine >= ENGINE);
         active
             .filter(|(id, _)| **id != env.worker)
             .map(|(_, member)| member)
@@ -195,9 +198,9 @@ impl Roster {
             let member = Member {
                 app: env.settings.app_name.clone(),
                 role: env.settings.role,
-                engine: current_build_version(),
+                engine: ENGINE,
                 rank,
-                beat: env.number_above(beat),
+                beat: env.number_above(beat, env.now_ms()),
                 lease_ms: millis(env.settings.lease_duration),
                 advert: advert.clone(),
             };

@@ -1,43 +1,38 @@
 //! Activity sessions. A journal names the process that holds each, for as long as that is on the
-//! roster; which of its slots does, only the process knows.
+//! roster and has work of the session.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use duroxide::providers::SessionFetchConfig;
 use journal_core::{ErrorKind, Journal, JournalId, Properties, Result};
 use tokio::time::{Instant, sleep};
 
 use super::{Node, roster::View};
 use crate::{
-    env::{insist, instant_after, report},
+    env::{insist, report},
     message::Lane,
 };
 
 const FORMAT: &str = "taskhub-session-1";
 /// How long it is believed that another process holds a session, or that none does.
 const HEARSAY: Duration = Duration::from_secs(1);
+/// How long a session stays with a process that has no activity of it.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
 pub(super) struct Sessions {
     own: HashMap<Arc<str>, Session>,
     others: HashMap<Arc<str>, (Option<String>, Instant)>,
-    has_queue: bool,
 }
 
 struct Session {
-    /// The engine's name for the slots that hold it.
-    owner: String,
-    until: Instant,
-    active: Instant,
-    /// Whether its journal names this process.
+    used: Instant,
+    /// Whether its journal is known to name this process.
     is_claimed: bool,
 }
 
 impl Sessions {
     pub(super) fn is_here(&self, id: &str) -> bool {
-        self.own
-            .get(id)
-            .is_some_and(|session| session.until > Instant::now())
+        self.own.contains_key(id)
     }
 
     /// The other process that holds it, if it was looked up lately.
@@ -46,60 +41,34 @@ impl Sessions {
         known.map(|(worker, _)| worker.as_deref())
     }
 
-    pub(super) fn admits(&self, id: &str, owner: &str) -> bool {
-        match self.own.get(id).filter(|_| self.is_here(id)) {
-            Some(session) => session.owner == owner,
-            None => self.holder(id).flatten().is_none(),
-        }
+    pub(super) fn admits(&self, id: &str) -> bool {
+        self.is_here(id) || self.holder(id).flatten().is_none()
     }
 
-    pub(super) fn take(&mut self, id: &Arc<str>, config: &SessionFetchConfig) {
-        let session = Session {
-            owner: config.owner_id.clone(),
-            until: instant_after(config.lock_timeout),
-            active: Instant::now(),
-            is_claimed: self.own.get(id).is_some_and(|session| session.is_claimed),
-        };
-        self.own.insert(Arc::clone(id), session);
-    }
-
-    pub(super) fn touch(&mut self, id: &str) {
-        if let Some(session) = self.own.get_mut(id).filter(|s| s.until > Instant::now()) {
-            session.active = Instant::now();
-        }
+    /// Notes a use, and says whether the session is claimed.
+    fn touch(&mut self, id: &Arc<str>) -> &mut bool {
+        let (used, is_claimed) = (Instant::now(), false);
+        let session = self.own.entry(Arc::clone(id));
+        let session = session.or_insert(Session { used, is_claimed });
+        session.used = used;
+        &mut session.is_claimed
     }
 
     /// Others may have taken this process for dead, and its sessions with it.
     pub(super) fn doubt_claims(&mut self) {
-        self.own
-            .values_mut()
-            .for_each(|session| session.is_claimed = false);
+        (self.own.values_mut()).for_each(|session| session.is_claimed = false);
     }
 }
 
 impl Node {
-    /// Makes sure that no other process holds a session which a slot has just taken.
-    pub(super) async fn claim_session(
-        self: &Arc<Self>,
-        id: &Arc<str>,
-        config: &SessionFetchConfig,
-    ) -> Result<bool> {
-        let is_claimed = || {
-            self.desk
-                .lock()
-                .sessions
-                .own
-                .get(id)
-                .is_some_and(|s| s.is_claimed)
-        };
-        if is_claimed() {
+    /// Makes sure that no other process holds a session, and says whether this one now does.
+    pub(super) async fn claim_session(self: &Arc<Self>, id: &Arc<str>) -> Result<bool> {
+        if *self.desk.lock().sessions.touch(id) {
             return Ok(true);
         }
         let _claiming = self.claiming.lock().await;
         // First, as a claim that seems to fail may be stored, and have work sent here.
-        if !std::mem::replace(&mut self.desk.lock().sessions.has_queue, true) {
-            self.start_receiving(Lane::Worker(self.env.worker.clone()));
-        }
+        self.start_receiving(Lane::Worker(self.env.worker.clone()));
         let name = self.env.names.session(id)?;
         let other = insist(&self.env.store, || async {
             let (mut journal, holder) = self.read_session(&name).await?;
@@ -116,23 +85,17 @@ impl Node {
         let sessions = &mut self.desk.lock().sessions;
         if other.is_some() {
             sessions.own.remove(id);
-            sessions
-                .others
-                .insert(Arc::clone(id), (other, Instant::now()));
+            (sessions.others).insert(Arc::clone(id), (other, Instant::now()));
             return Ok(false);
         }
         sessions.others.remove(id);
-        sessions.take(id, config);
-        sessions
-            .own
-            .entry(Arc::clone(id))
-            .and_modify(|session| session.is_claimed = true);
+        *sessions.touch(id) = true;
         Ok(true)
     }
 
     /// A session's journal, and its holder if that is alive.
     pub(super) async fn read_session(&self, name: &JournalId) -> Result<(Journal, Option<String>)> {
-        let (journal, found) = self.env.read(name, FORMAT).await?;
+        let (journal, found) = self.env.read(name, &[FORMAT]).await?;
         let holder = found.and_then(|(mut metadata, _)| metadata.properties.remove("worker"));
         let Some(worker) = holder else {
             return Ok((journal, None));
@@ -154,59 +117,20 @@ impl Node {
         Ok(())
     }
 
-    pub(crate) fn renew_sessions(
-        &self,
-        owners: &[&str],
-        span: Duration,
-        idle_timeout: Duration,
-    ) -> usize {
-        let sessions = &mut self.desk.lock().sessions;
-        let renewed = sessions.own.values_mut().filter(|session| {
-            owners.contains(&&*session.owner)
-                && session.until > Instant::now()
-                && session.active.elapsed() < idle_timeout
-        });
-        renewed
-            .map(|session| session.until = instant_after(span))
-            .count()
-    }
-
-    /// Forgets the sessions that have run out and have no activities here.
-    pub(crate) async fn clear_sessions(&self) -> Result<usize> {
-        self.release_sessions().await?;
-        let sessions = &mut self.desk.lock().sessions;
-        let mut over = Vec::from_iter(
-            sessions
-                .own
-                .keys()
-                .filter(|id| !sessions.is_here(id))
-                .cloned(),
-        );
-        for partition in self.partitions() {
-            let live = partition.live.lock();
-            let used: std::collections::HashSet<_> = live
-                .jobs
-                .iter()
-                .filter_map(|job| job.activity.session.as_ref())
-                .collect();
-            over.retain(|id| !used.contains(id));
-        }
-        Ok(over.iter().filter_map(|id| sessions.own.remove(id)).count())
-    }
-
-    /// Lets other processes have the sessions that have run out.
-    async fn release_sessions(&self) -> Result<()> {
+    /// Lets other processes have the sessions that have been idle for this long.
+    async fn release_sessions(&self, idle_timeout: Duration) -> Result<()> {
         let _claiming = self.claiming.lock().await;
         let over: Vec<_> = {
-            let own = &mut self.desk.lock().sessions.own;
-            let over = own
-                .iter_mut()
-                .filter(|(_, s)| s.is_claimed && s.until <= Instant::now());
-            over.map(|(id, session)| {
-                session.is_claimed = false;
-                Arc::clone(id)
-            })
-            .collect()
+            let desk = &mut *self.desk.lock();
+            for id in desk.running.values().flat_map(|it| &it.activity.session) {
+                (desk.sessions.own.entry(Arc::clone(id))).and_modify(|it| it.used = Instant::now());
+            }
+            let is_over = |_: &_, it: &mut Session| it.used.elapsed() >= idle_timeout;
+            desk.sessions
+                .own
+                .extract_if(is_over)
+                .map(|(id, _)| id)
+                .collect()
         };
         let mut outcome = Ok(());
         for id in over {
@@ -224,22 +148,11 @@ impl Node {
     }
 
     pub(super) async fn give_up_sessions(&self) -> Result<()> {
-        let has_queue = {
-            let sessions = &mut self.desk.lock().sessions;
-            sessions
-                .own
-                .values_mut()
-                .for_each(|session| session.until = Instant::now());
-            sessions.has_queue
-        };
-        self.release_sessions().await?;
+        self.release_sessions(Duration::ZERO).await?;
+        let own = Lane::Worker(self.env.worker.clone());
+        let has_queue = self.desk.lock().receiving.contains(&own);
         match has_queue {
-            true => {
-                self.env
-                    .work_queue(&Lane::Worker(self.env.worker.clone()))?
-                    .remove()
-                    .await
-            }
+            true => self.env.work_queue(&own)?.remove().await,
             false => Ok(()),
         }
     }
@@ -255,7 +168,7 @@ impl Node {
             };
             if has_any {
                 self.env.work_ready.notify_waiters();
-                match self.release_sessions().await {
+                match self.release_sessions(IDLE_TIMEOUT).await {
                     Err(error) if error.kind() != ErrorKind::Closed => report("session", &error),
                     _ => {}
                 }

@@ -9,8 +9,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Node, control, courier};
 use crate::{
-    env::report,
-    partition::{JobState, Partition},
+    env::{millis, report},
+    partition::Partition,
 };
 
 pub(super) struct Tenure {
@@ -106,20 +106,20 @@ impl Keeper {
             let desk = node.desk.lock();
             let mut live = partition.live.lock();
             for running in desk.running.values().filter(|r| r.is_local_to(self.index)) {
-                live.jobs.set_attempts(running.key, running.attempts);
-                live.jobs.set_state(running.key, JobState::Running);
+                if !(live.activities).run(running.key, running.attempts, &running.stop) {
+                    running.stop.cancel();
+                }
             }
             drop(live);
             node.owned.write()[self.index as usize] = Some(Arc::clone(partition));
         }
-        for to in (0..node.env.partitions).filter(|to| *to != self.index) {
+        for to in 0..node.env.partitions {
             partition.spawn(courier::empty_outbox(
                 Arc::clone(node),
                 Arc::clone(partition),
                 to,
             ));
         }
-        node.env.turn_ready.notify_waiters();
         node.env.work_ready.notify_waiters();
         metrics::counter!("journal_taskhub_recoveries_total").increment(1);
         let (partition, epoch) = (self.index, self.lease.epoch());
@@ -130,8 +130,7 @@ impl Keeper {
     async fn serve(&self, partition: &Arc<Partition>) -> Result<()> {
         let node = &self.node;
         let stop = partition.closed.child_token();
-        let receiving =
-            control::receive(Arc::clone(&node.env), Arc::clone(partition), stop.clone());
+        let receiving = control::receive(Arc::clone(node), Arc::clone(partition), stop.clone());
         let receiving = node.spawn(receiving);
         let mut lost = pin!(self.lease.lost());
         tokio::select! {
@@ -147,9 +146,11 @@ impl Keeper {
                 let desk = node.desk.lock();
                 node.owned.write()[self.index as usize] = None;
                 let running = desk.running.values().filter(|r| r.is_local_to(self.index));
-                Vec::from_iter(running.map(|running| (running.key, running.ends_at(&node.env))))
+                Vec::from_iter(running.map(|running| running.key))
             };
-            partition.hand_over(&running).await?;
+            let lease = millis(node.env.settings.lease_duration);
+            let until = node.env.now_ms().saturating_add(lease);
+            partition.hand_over(&running, until).await?;
             partition.publish_backlog();
             Ok(())
         };

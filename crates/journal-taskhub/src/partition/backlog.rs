@@ -4,14 +4,14 @@ use journal_lease::Sighting;
 use serde::{Deserialize, Serialize};
 
 use super::Partition;
-use crate::{instance::Tally, json, names::escape, names::unescape};
+use crate::{Id, InstanceState, json, names::escape, names::unescape};
 
 const PROPERTY: &str = "backlog";
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Backlog {
-    pub(crate) tally: Tally,
+    pub(crate) running: u64,
     pub(crate) messages: u64,
     pub(crate) timers: u64,
     pub(crate) activities: u64,
@@ -30,28 +30,25 @@ impl Backlog {
 
 impl Partition {
     pub(crate) fn backlog(&self) -> Backlog {
-        let live = self.live.lock();
-        let firsts = [live.ready.first_key_value(), live.wanted.first_key_value()];
-        let messages = firsts.into_iter().flatten().filter_map(|(key, id)| {
-            Some(
-                live.slots
-                    .get(id)?
-                    .inbox
-                    .get(key)?
-                    .message
-                    .due
-                    .max(key / 1000),
-            )
+        let running = self.stored.peek(|stored| {
+            let buckets = stored.buckets.values();
+            let running = buckets.map(|it| it.in_state(InstanceState::Running) + it.entities());
+            running.sum()
         });
-        let activities = live
-            .jobs
-            .ready(u64::MAX)
-            .filter_map(|(_, mut jobs)| jobs.next());
+        let live = self.live.lock();
+        let firsts = [live.ready.front(), live.wanted.front()];
+        let messages = firsts.into_iter().flatten().filter_map(|id| {
+            let slot = live.slots.get(id)?;
+            let message = slot.inbox.iter().next().map(|(_, message)| message.at);
+            message.or(slot.due.first().map(|(due, ..)| *due))
+        });
+        let activities = live.activities.ready(u64::MAX);
+        let activities = activities.filter_map(|(_, mut ready)| ready.next());
         Backlog {
-            tally: live.tally,
-            messages: (live.message_count - live.timers.len()) as u64,
-            timers: live.timers.len() as u64,
-            activities: live.jobs.iter().len() as u64,
+            running: running.unwrap_or_default(),
+            messages: live.message_count as u64,
+            timers: (live.timers.len() + live.later.len()) as u64,
+            activities: live.activities.len() as u64,
             outgoing: live.outboxes.iter().map(|outbox| outbox.len() as u64).sum(),
             waiting_since: messages.chain(activities.map(|(key, _)| key / 1000)).min(),
         }
@@ -71,13 +68,10 @@ impl Partition {
     }
 
     /// How many messages and activities an instance has.
-    pub(crate) fn waiting_for(&self, id: &str) -> u64 {
+    pub(crate) fn waiting_for(&self, id: &Id) -> u64 {
         let live = self.live.lock();
-        let messages = live
-            .slots
-            .get(id)
-            .map_or(0, |slot| slot.inbox.len() + slot.later.len());
-        (messages + live.jobs.of_instance(id, None).len()) as u64
+        let messages = live.slots.get(id).map_or(0, |it| it.inbox.iter().len());
+        (messages + live.activities.of_instance(id, None).len()) as u64
     }
 
     /// Whether the attempts of an activity must be stored before it runs.

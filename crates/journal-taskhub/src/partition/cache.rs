@@ -1,7 +1,6 @@
 //! Instances in memory: loading them, reading them and letting them go.
 
 use std::{
-    collections::HashSet,
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
@@ -10,13 +9,11 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 use journal_core::{Result, backend::Pacing};
 use tokio::time::{Instant, sleep};
 
-use super::{
-    Partition,
-    live::{Live, Slot},
-};
+use super::{Partition, live::Live, slot::Slot};
 use crate::{
     Id,
     env::report,
+    executor::Session,
     instance::{
         Instance,
         archive::{self, Archive},
@@ -32,17 +29,18 @@ const AFTERGLOW: Duration = Duration::from_secs(1);
 pub(super) struct Cached {
     /// With every change, committed or not.
     pub(super) instance: Arc<Instance>,
-    pub(super) archive: Option<Archive>,
+    pub(super) archive: Option<Box<Archive>>,
+    pub(super) session: Option<Session>,
     pub(super) used: Instant,
 }
 
 /// Keeps an instance loaded.
-pub(super) struct Pin(
+pub(crate) struct Pin(
     #[expect(dead_code, reason = "its count is what matters")] Arc<tokio::sync::Mutex<()>>,
 );
 
 impl Partition {
-    pub(super) async fn load(&self, id: &Id) -> Result<Pin> {
+    pub(crate) async fn load(&self, id: &Id) -> Result<Pin> {
         let look = || {
             let mut live = self.live.lock();
             let slot = live.slot(id);
@@ -52,10 +50,11 @@ impl Partition {
         if !is_cached {
             let _loading = pin.lock().await;
             if !look().1 {
-                let (instance, archive) = Box::pin(archive::load(&self.env, id)).await?;
+                let earlier = self.live.lock().released_changes.get(id).cloned();
+                let earlier = earlier.unwrap_or_default();
+                let (instance, archive) = Box::pin(archive::load(&self.env, id, &earlier)).await?;
                 metrics::counter!("journal_taskhub_instance_loads_total").increment(1);
                 self.live.lock().install(id, instance, archive);
-                self.progressed.notify_waiters();
             }
         }
         Ok(Pin(pin))
@@ -75,79 +74,65 @@ impl Partition {
     /// The instances whose journals may be behind.
     pub(crate) fn unpublished(&self) -> Vec<Id> {
         let live = self.live.lock();
-        let behind = live
-            .slots
-            .iter()
-            .filter(|(_, slot)| !slot.changes.is_empty());
+        let behind = live.slots.iter().filter(|(_, it)| !it.changes.is_empty());
         behind.map(|(id, _)| Arc::clone(id)).collect()
     }
 
-    /// Waits until the instances that have messages now are loaded.
-    pub(crate) async fn await_loads(&self) -> Result<()> {
-        let last = self.live.lock().last;
-        self.until(|live| {
-            live.wanted
-                .keys()
-                .next()
-                .is_none_or(|key| *key > last)
-                .then_some(())
-        })
-        .await
-    }
-
     pub(super) async fn load_for_turns(self: Arc<Self>) {
-        let bells = Arc::clone(&self.live.lock().bells);
-        let (mut loads, mut loading) = (FuturesUnordered::new(), HashSet::new());
+        let mut loads = FuturesUnordered::new();
         loop {
-            let next = self.live.lock().next_to_load(&loading);
-            for id in next {
-                loading.insert(Arc::clone(&id));
+            while loads.len() < LOADS_AT_ONCE
+                && let Some(id) = self.live.lock().next_to_load()
+            {
                 loads.push(self.load_at_last(id));
             }
             tokio::select! {
                 biased;
-                Some(id) = loads.next() => drop(loading.take(&id)),
-                () = bells.loader.notified() => {}
+                Some(()) = loads.next() => {}
+                () = self.bells.loader.notified() => {}
             }
         }
     }
 
-    async fn load_at_last(&self, id: Id) -> Id {
+    async fn load_at_last(&self, id: Id) {
         let mut pacing = Pacing::new();
-        while let Err(error) = self.load(&id).await {
-            report("load", &error);
-            sleep(pacing.wait_after(&error)).await;
-        }
-        id
+        let _pin = loop {
+            match self.load(&id).await {
+                Ok(pin) => break pin,
+                Err(error) => {
+                    report("load", &error);
+                    sleep(pacing.wait_after(&error)).await;
+                }
+            }
+        };
+        let mut live = self.live.lock();
+        live.slot(&id).is_wanted = false;
+        live.requeue(&id);
     }
 }
 
 impl Live {
-    fn next_to_load(&self, loading: &HashSet<Id>) -> Vec<Id> {
+    fn next_to_load(&mut self) -> Option<Id> {
         let is_full = self.env.cached_bytes.load(Ordering::Relaxed) > self.env.settings.cache_bytes;
-        if is_full && self.ready.len() >= ENOUGH_READY {
-            return Vec::new();
-        }
-        let waiting = self.wanted.values().filter(|id| !loading.contains(*id));
-        waiting
-            .take(LOADS_AT_ONCE - loading.len())
-            .cloned()
-            .collect()
+        let has_enough = is_full && self.ready.len() >= ENOUGH_READY;
+        self.wanted.pop_front_if(|_| !has_enough)
     }
 
     fn install(&mut self, id: &Id, mut instance: Instance, archive: Option<Archive>) {
         let slot = self.slot(id);
-        slot.changes
-            .iter()
-            .for_each(|change| instance.apply(change));
-        let weight = instance.weight();
+        slot.changes.iter().for_each(|it| instance.apply(it));
+        let weight = if instance.exists() {
+            instance.weight()
+        } else {
+            0
+        };
         slot.cached = Some(Cached {
             instance: instance.into(),
-            archive,
+            archive: archive.map(Box::new),
+            session: None,
             used: Instant::now(),
         });
         self.count_cached(self.cached_bytes + weight);
-        self.requeue(id);
     }
 
     pub(super) fn use_cached(&mut self, id: &str) -> Option<Arc<Instance>> {
@@ -168,9 +153,9 @@ impl Live {
     /// Lets go of every instance that is not in use this moment.
     pub(crate) fn clear_cache(&mut self) {
         for id in self.warm.clone() {
-            let slot = self.slot(&id);
-            if !slot.is_in_use() {
-                slot.cached = None;
+            if !self.slot(&id).is_in_use() {
+                self.interrupt(&id);
+                self.slot(&id).cached = None;
                 self.requeue(&id);
             }
         }
@@ -180,32 +165,28 @@ impl Live {
     /// Lets go of what is idle for longer than `idle_timeout`, and then of the least recently used
     /// for as long as the cache is too large.
     pub(super) fn evict(&mut self, idle_timeout: Duration) {
-        let (mut idle, mut bytes) = (Vec::new(), 0);
+        let (mut idle, mut bytes, now) = (Vec::new(), 0, Instant::now());
         self.warm.retain(|id| {
             let Some(slot) = self.slots.get_mut(id) else {
                 return false;
             };
             let is_idle = slot.is_idle();
             if let Some(Cached { instance, used, .. }) = &slot.cached {
-                let may_run = instance.exists() && !instance.state().is_finished();
-                let patience = if may_run {
-                    idle_timeout
-                } else {
-                    AFTERGLOW.min(idle_timeout)
+                let patience = match instance.exists() && instance.ending().is_none() {
+                    true => idle_timeout,
+                    false => AFTERGLOW.min(idle_timeout),
                 };
-                if !is_idle || used.elapsed() < patience {
-                    bytes += instance.weight();
-                    idle.extend(is_idle.then(|| (*used, instance.weight(), Arc::clone(id))));
+                if !is_idle || now.duration_since(*used) < patience {
+                    let weight = instance.weight();
+                    bytes += weight;
+                    idle.extend(is_idle.then(|| (*used, weight, Arc::clone(id))));
                     return true;
                 }
-                slot.cached = None;
+                (self.discarded).extend(slot.cached.take().and_then(|it| it.session));
             }
-            if is_idle
-                && slot.later.is_empty()
-                && slot.changes.is_empty()
-                && slot.publish_at.is_none()
-            {
+            if is_idle && !slot.has_work() && slot.changes.is_empty() && slot.publish_at.is_none() {
                 self.slots.remove(id);
+                return false;
             }
             !is_idle
         });
@@ -220,10 +201,15 @@ impl Live {
                 if bytes <= allowed {
                     break;
                 }
-                self.slot(&id).cached = None;
+                let cached = self.slot(&id).cached.take();
+                self.discarded.extend(cached.and_then(|it| it.session));
                 bytes -= weight;
             }
             self.count_cached(bytes);
+        }
+        if self.slots.capacity() > 4 * self.slots.len() + 4096 {
+            self.slots.shrink_to_fit();
+            self.warm.shrink_to_fit();
         }
         if !self.wanted.is_empty() {
             self.bells.loader.notify_one();
@@ -233,15 +219,13 @@ impl Live {
 
 impl Slot {
     fn is_in_use(&self) -> bool {
-        self.is_locked || Arc::strong_count(&self.pin) > 1
+        self.turn.is_some() || Arc::strong_count(&self.pin) > 1
     }
 
     fn is_idle(&self) -> bool {
-        let is_damaged = self
-            .cached
-            .as_ref()
-            .is_none_or(|cached| cached.instance.damage.is_some());
-        !self.is_in_use() && self.inbox.is_empty() && (self.changes.is_empty() || is_damaged)
+        let is_damaged = (self.cached.as_ref()).is_none_or(|it| it.instance.damage.is_some());
+        let is_in_line = self.is_ready || self.is_wanted;
+        !self.is_in_use() && !is_in_line && (self.changes.is_empty() || is_damaged)
     }
 }
 

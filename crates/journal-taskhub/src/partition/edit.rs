@@ -1,21 +1,22 @@
 //! The steps of a change, each of which keeps the states and their index alike.
 
-use std::{mem, sync::Arc};
+use std::{mem, sync::Arc, time::Duration};
 
 use journal_core::Result;
 use tokio::time::Instant;
 
 use super::{
-    live::{Letter, Live},
+    live::Live,
     stored::{Outgoing, Stored},
 };
 use crate::{
-    Id,
+    Id, InstanceState,
     env::Env,
-    instance::{Change, Effect, Instance},
-    message::{Activity, Kind, Message, Progress},
+    instance::{Change, Effect, Fault, Instance},
+    message::{Activity, Message, Progress},
     note::Note,
-    payload::Body,
+    payload::Text,
+    telemetry,
 };
 
 pub(crate) struct Edit<'a> {
@@ -43,99 +44,92 @@ impl<'a> Edit<'a> {
     }
 
     pub(super) fn finish(mut self) -> Result<u64> {
-        if *self.stored.tally != self.live.tally {
-            self.stored.tally.set(self.live.tally)?;
-        }
         let last = self.draw();
         self.stored.last.set(last).map(|()| last)
     }
 
     fn draw(&mut self) -> u64 {
-        self.live.last = self.env.number_above(self.live.last);
+        self.live.last = self.env.number_above(self.live.last, self.now);
         self.live.last
     }
 
-    /// The instance, if it is loaded.
+    /// The instance, if it is loaded. A clone must be dropped before a change, which would copy it.
     pub(super) fn instance(&self, id: &str) -> Option<&Arc<Instance>> {
         Some(&self.live.slots.get(id)?.cached.as_ref()?.instance)
     }
 
-    pub(super) fn post(&mut self, message: Arc<Message>) -> Result<()> {
-        let id = &message.instance;
-        if let Kind::Start(name) = &message.kind
-            && !self.instance(id).is_some_and(|instance| instance.exists())
-        {
-            self.change(id, Effect::Announce { name: name.clone() })?;
-            self.live.requeue(id);
+    /// Puts a message in its instance's inbox.
+    pub(super) fn enqueue(&mut self, mut message: Arc<Message>) -> Result<()> {
+        // A sender whose clock is ahead must not have it wait for timers that are not due.
+        if message.at > self.now {
+            Arc::make_mut(&mut message).at = self.now;
         }
-        let (key, due) = (self.draw(), message.due);
+        let key = self.draw();
         self.stored.messages.insert(key, Arc::clone(&message))?;
-        self.live.add_letter(
-            key,
-            Letter {
-                message,
-                attempts: 0,
-            },
-            due,
-            self.now,
-        );
+        self.live.add_message(key, message, self.now);
         Ok(())
     }
 
-    /// Removes those of these messages that are still there.
-    pub(super) fn consume(&mut self, id: &Id, keys: &[u64]) -> Result<()> {
-        for key in keys {
-            if let Some(letter) = self.live.remove_letter(id, *key) {
-                self.stored.messages.remove(key)?;
-                self.stored.progress.remove(key)?;
-                self.discard_body(&letter.message.body)?;
-            }
-        }
-        self.live.requeue(id);
+    /// Takes a message out of the inbox, if it is still there. Its text is now the caller's.
+    pub(super) fn take(&mut self, id: &Id, key: u64) -> Result<Option<Arc<Message>>> {
+        let message = self.live.slot(id).inbox.remove(key);
+        self.live.message_count -= usize::from(message.is_some());
+        self.stored.messages.remove(&key).map(|_| message)
+    }
+
+    pub(super) fn take_all(&mut self, id: &Id) -> Result<Vec<Arc<Message>>> {
+        let keys = Vec::from_iter(self.live.slot(id).inbox.iter().map(|(key, _)| key));
+        let taken = keys.into_iter().map(|key| self.take(id, key).transpose());
+        taken.flatten().collect()
+    }
+
+    pub(super) fn set_timer(&mut self, id: &Id, run: u64, task: u64, due: u64) -> Result<()> {
+        (self.stored.timers).insert((Arc::clone(id), run, task), due)?;
+        self.live.note_due(due);
+        self.live.timers.insert((due, Arc::clone(id), run, task));
         Ok(())
     }
 
-    /// Stores the attempts of these messages, and keeps them back until `due`.
-    pub(super) fn postpone(&mut self, id: &Id, keys: &[u64], due: u64) -> Result<()> {
-        for key in keys {
-            if let Some(letter) = self.live.remove_letter(id, *key) {
-                let progress = Progress {
-                    attempts: letter.attempts,
-                    due,
-                    offered: None,
-                };
-                self.stored.progress.insert(*key, progress)?;
-                self.live.add_letter(*key, letter, due, self.now);
-            }
+    pub(super) fn clear_timer(&mut self, id: &Id, run: u64, task: u64) -> Result<()> {
+        if let Some(due) = self.stored.timers.remove(&(Arc::clone(id), run, task))? {
+            self.live.timers.remove(&(due, Arc::clone(id), run, task));
+            self.live.slot(id).due.remove(&(due, run, task));
         }
-        self.live.requeue(id);
         Ok(())
     }
 
     pub(super) fn schedule(&mut self, activity: Arc<Activity>) -> Result<()> {
         let key = self.draw();
         self.stored.activities.insert(key, Arc::clone(&activity))?;
-        self.live
-            .jobs
-            .add(key, activity, Progress::default(), self.now);
+        (self.live.activities).add(key, activity, Progress::default(), self.now);
         Ok(())
     }
 
-    /// Removes an activity, and says whether it was there.
+    /// Removes an activity, tells it to stop if it runs here, and says whether it was there.
     pub(super) fn retire(&mut self, key: u64) -> Result<bool> {
-        let Some(activity) = self.live.jobs.remove(key) else {
+        let Some(activity) = self.live.activities.remove(key) else {
             return Ok(false);
         };
         self.stored.activities.remove(&key)?;
         self.stored.progress.remove(&key)?;
-        self.discard_body(&activity.body).map(|()| true)
+        let (id, run) = (&activity.caller.instance, activity.caller.run);
+        let instance = self.instance(id).filter(|instance| instance.run() == run);
+        let task = Some(activity.caller.task);
+        match instance.map(|it| it.fault.as_ref().is_some_and(|fault| fault.task == task)) {
+            Some(true) => self.set_fault(id, None)?,
+            // The history holds its input.
+            Some(false) => {}
+            None => self.discard_text(id, Some(&activity.input))?,
+        }
+        Ok(true)
     }
 
     /// Stores what has become of an activity, and has it go on from there.
-    pub(crate) fn resume(&mut self, key: u64, progress: Progress) -> Result<()> {
-        if self.live.jobs.get(key).is_some() {
+    pub(crate) fn resume(&mut self, key: u64, change: impl FnOnce(&mut Progress)) -> Result<()> {
+        if let Some(mut progress) = self.live.activities.get(key).map(|it| it.progress()) {
+            change(&mut progress);
             self.stored.progress.insert(key, progress.clone())?;
-            self.live.jobs.resume(key, progress, self.now);
+            self.live.activities.resume(key, progress, self.now);
             self.live.bells.timer.notify_one();
             self.env.work_ready.notify_waiters();
         }
@@ -144,44 +138,65 @@ impl<'a> Edit<'a> {
 
     /// Stores the attempts of an activity that runs.
     pub(crate) fn count_attempts(&mut self, key: u64) -> Result<()> {
-        if let Some(attempts) = self.live.jobs.get(key).map(|job| job.attempts) {
-            self.stored.progress.insert(
-                key,
-                Progress {
-                    attempts,
-                    ..Progress::default()
-                },
-            )?;
+        if let Some(pending) = self.live.activities.get(key) {
+            self.stored.progress.insert(key, pending.progress())?;
         }
         Ok(())
     }
 
-    /// Changes an instance. A turn, a pruning and a deletion need it loaded.
-    pub(super) fn change(&mut self, id: &Id, effect: Effect) -> Result<()> {
-        let before = self
-            .instance(id)
-            .map(|instance| (instance.tally(), instance.revision));
-        self.live.last = self
-            .live
-            .last
-            .max(before.map_or(0, |(_, revision)| revision));
-        let (instance, revision) = (Arc::clone(id), self.draw());
-        let is_removal = matches!(effect, Effect::Delete { .. });
+    /// Shows why an instance is blocked, or that it no longer is.
+    pub(super) fn set_fault(&mut self, id: &Id, fault: Option<Fault>) -> Result<()> {
+        match self.instance(id) {
+            Some(instance) if instance.exists() && instance.fault != fault => {
+                self.change(id, Effect::Fault(fault), Vec::new())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Changes an instance, which must be loaded.
+    pub(super) fn change(&mut self, id: &Id, effect: Effect, dropped: Vec<Arc<str>>) -> Result<()> {
+        let Some(instance) = self.instance(id) else {
+            return Ok(());
+        };
+        let (before, after, is_damaged) = (
+            instance.record(),
+            instance.changes,
+            instance.damage.is_some(),
+        );
+        self.live.last = self.live.last.max(instance.revision);
+        let is_deletion = matches!(effect, Effect::Delete);
         let change = Arc::new(Change {
-            instance,
-            revision,
+            instance: Arc::clone(id),
+            revision: self.draw(),
+            after,
             at: self.now,
             effect,
+            dropped,
         });
+        let revision = change.revision;
         self.stored.changes.insert(revision, Arc::clone(&change))?;
         self.live.add_change(change);
 
+        let record = self.instance(id).and_then(|instance| instance.record());
+        let has_ended = is_deletion || record.as_ref().is_some_and(|it| it.state.is_finished());
         let mut wait = self.env.settings.publish_interval;
-        if let Some(((before, _), after)) = before.zip(self.instance(id)) {
-            if is_removal || after.state().is_finished() {
-                wait = std::time::Duration::ZERO;
+        if has_ended {
+            self.live.watchers.remove(id);
+            wait = Duration::ZERO;
+        }
+        if is_damaged {
+            // What the index counted it as is not known.
+            self.stored.is_indexed.set(false)?;
+        } else if record != before {
+            telemetry::count_change(id, before.as_ref(), record.as_ref());
+            if record
+                .as_ref()
+                .is_some_and(|it| it.state == InstanceState::Blocked)
+            {
+                wait = Duration::ZERO;
             }
-            self.live.tally = self.live.tally.replacing(before, after.tally());
+            self.reindex(id, revision, before, record)?;
         }
         self.live.publish_by(id, Instant::now() + wait);
         Ok(())
@@ -202,20 +217,25 @@ impl<'a> Edit<'a> {
     /// Notes that a write of an instance's journal may still be on its way. One that creates the
     /// journal would undo a deletion, so for a while a deletion leaves a marker in its way.
     pub(super) fn doubt(&mut self, id: &Id) -> Result<()> {
-        self.stored
-            .doubted
-            .insert(Arc::clone(id), self.now)
-            .map(drop)
+        let doubted = self.stored.doubted.insert(Arc::clone(id), self.now);
+        doubted.map(drop)
     }
 
-    /// Applies a note here, or puts it in the outbox.
-    pub(super) fn send(&mut self, to: u32, note: Note) -> Result<()> {
-        if to == self.index {
-            return self.apply(note);
-        }
-        let number = self.stored.numbered.get(&to).copied().unwrap_or_default();
-        self.stored.numbered.insert(to, number.saturating_add(1))?;
-        let (key, outgoing) = (self.draw(), Arc::new(Outgoing { to, number, note }));
+    /// Puts a note in the outbox. One for this partition goes that way too, as its instance may have
+    /// to be loaded.
+    pub(super) fn send(&mut self, from: &Id, note: Note) -> Result<()> {
+        let receivers = note.instances();
+        let to = receivers
+            .first()
+            .map_or(self.index, |id| self.env.partition_of(id));
+        let payload_of = note.text().and_then(Text::path).map(|_| Arc::clone(from));
+        let (key, number) = (self.draw(), self.stored.next_note(to)?);
+        let outgoing = Arc::new(Outgoing {
+            to,
+            number,
+            note,
+            payload_of,
+        });
         self.stored.outbox.insert(key, Arc::clone(&outgoing))?;
         self.live.outboxes[to as usize].push_back((key, outgoing));
         Ok(())
@@ -223,21 +243,25 @@ impl<'a> Edit<'a> {
 
     /// Drops the oldest notes for a partition, which have been sent.
     pub(super) fn forget_notes(&mut self, to: u32, count: usize) -> Result<()> {
-        for (key, _) in self.live.outboxes[to as usize].drain(..count) {
+        for (key, outgoing) in Vec::from_iter(self.live.outboxes[to as usize].drain(..count)) {
             self.stored.outbox.remove(&key)?;
+            if let Some(path) = outgoing.note.text().and_then(Text::path)
+                && let Some(sender) = &outgoing.payload_of
+            {
+                self.discard(sender, path)?;
+            }
         }
         Ok(())
     }
 
-    pub(super) fn discard_body(&mut self, body: &Body) -> Result<()> {
-        body.path().map_or(Ok(()), |path| self.discard(path))
+    pub(super) fn discard_text(&mut self, id: &Id, text: Option<&Text>) -> Result<()> {
+        let path = text.and_then(Text::path);
+        path.map_or(Ok(()), |path| self.discard(id, path))
     }
 
-    /// Has a payload deleted once this change is committed.
-    pub(super) fn discard(&mut self, path: &Arc<str>) -> Result<()> {
-        self.stored.garbage.insert(Arc::clone(path))?;
-        let number = self.draw();
-        self.live.garbage.push_back((number, Arc::clone(path)));
-        Ok(())
+    /// Has a payload deleted, unless its instance holds it after all.
+    pub(super) fn discard(&mut self, id: &Id, path: &Arc<str>) -> Result<()> {
+        let discarded = self.stored.garbage.insert(Arc::clone(path), Arc::clone(id));
+        discarded.map(drop)
     }
 }

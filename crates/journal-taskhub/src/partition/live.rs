@@ -1,136 +1,144 @@
-//! The index of a partition's states, with what lasts no longer than its owner: locks and the cache.
+//! The index of a partition's states, with what lasts no longer than its owner, such as the cache.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque},
+    mem,
     sync::Arc,
 };
 
-use tokio::{sync::Notify, time::Instant};
+use tokio::{
+    sync::{Notify, watch},
+    time::Instant,
+};
 
 use super::{
-    cache::Cached,
-    jobs::Jobs,
-    stored::{Outgoing, Stored},
+    activities::Activities,
+    slot::{Readiness, Slot},
+    stored::{Outgoing, Owner, Stored},
 };
 use crate::{
     Id,
     env::Env,
-    instance::{Change, Tally},
-    message::{Message, Progress},
+    executor::Session,
+    instance::Change,
+    message::{Content, Message},
+    released,
 };
 
 pub(crate) struct Live {
     pub(super) env: Arc<Env>,
     pub(super) last: u64,
-    /// Keys up to this were there when the last owner crashed, and may be why it did.
+    /// Activities up to this key were there when the last owner crashed, and may be why it did.
     pub(super) suspect_through: u64,
-    pub(super) tally: Tally,
     pub(super) slots: HashMap<Id, Slot>,
     /// The slots that may have something cached, or be empty.
     pub(super) warm: HashSet<Id>,
-    /// The instances that can have a turn, by their oldest due message.
-    pub(super) ready: BTreeMap<u64, Id>,
-    /// Those that could, once they are loaded.
-    pub(super) wanted: BTreeMap<u64, Id>,
-    pub(super) locks: HashMap<u64, TurnLock>,
-    /// The messages that are not due, by due time and key.
-    pub(super) timers: BTreeMap<(u64, u64), Id>,
+    /// The instances that can have a turn.
+    pub(super) ready: VecDeque<Id>,
+    /// Those that might, once they are loaded.
+    pub(super) wanted: VecDeque<Id>,
+    /// Those that could, once the watermark has moved.
+    pub(super) behind: HashSet<Id>,
+    /// Those that could, after a pause.
+    pub(super) paused: BTreeSet<(Instant, Id)>,
+    /// Those that may have messages, and not exist.
+    pub(super) orphaned: HashSet<Id>,
+    /// How many turns are under way, and how many there have been.
+    pub(super) turns: (usize, u64),
+    pub(super) watermark: Watermark,
+    /// The timers that are not due, by due time, instance, run and task.
+    pub(super) timers: BTreeSet<(u64, Id, u64, u64)>,
+    /// The signals that are not due, by due time and key.
+    pub(super) later: BTreeMap<(u64, u64), Arc<Message>>,
     pub(super) message_count: usize,
     pub(super) to_publish: BTreeSet<(Instant, Id)>,
     pub(super) unpublished: BTreeSet<u64>,
-    pub(crate) jobs: Jobs,
+    pub(super) released_changes: released::Changes,
+    pub(super) buckets: BTreeSet<u64>,
+    pub(crate) activities: Activities,
     pub(crate) outboxes: Vec<VecDeque<(u64, Arc<Outgoing>)>>,
-    /// Payloads to delete, each once the change of that number is committed.
-    pub(super) garbage: VecDeque<(u64, Arc<str>)>,
+    /// Those who wait for an instance to finish, or for a reply's token. Removal wakes them.
+    pub(super) watchers: HashMap<Id, watch::Sender<()>>,
+    /// Sessions to drop, which runs users' code and so is not done under the lock.
+    pub(super) discarded: Vec<Session>,
     pub(super) cached_bytes: u64,
     pub(super) bells: Arc<Bells>,
+}
+
+/// How far the partition is known to have all that was sent to it.
+#[derive(Default)]
+pub(super) struct Watermark {
+    /// Everything that was accepted before this time has arrived.
+    pub(super) time: u64,
+    /// How many checks have begun, have ended and are wanted.
+    pub(super) begun: u64,
+    pub(super) ended: u64,
+    pub(super) wanted: u64,
 }
 
 /// What wakes each of the partition's tasks.
 #[derive(Default)]
 pub(super) struct Bells {
     pub(super) loader: Notify,
+    pub(super) turns: Notify,
     pub(super) publisher: Notify,
     pub(super) timer: Notify,
-}
-
-/// What the partition has of one instance.
-#[derive(Default)]
-pub(super) struct Slot {
-    pub(super) inbox: BTreeMap<u64, Letter>,
-    /// The messages that are not due, with their due times.
-    pub(super) later: HashMap<u64, (u64, Letter)>,
-    pub(super) changes: Vec<Arc<Change>>,
-    pub(super) cached: Option<Cached>,
-    /// Held to load it. A clone keeps the slot and its cache.
-    pub(super) pin: Arc<tokio::sync::Mutex<()>>,
-    pub(super) is_locked: bool,
-    /// Its key in `ready` or `wanted`.
-    queued: Option<u64>,
-    /// Since when it has had messages, and neither a start nor a history.
-    pub(super) orphaned: Option<Instant>,
-    pub(super) publish_at: Option<Instant>,
-    pub(super) is_publishing: bool,
-}
-
-#[derive(Clone)]
-pub(super) struct Letter {
-    pub(super) message: Arc<Message>,
-    pub(super) attempts: u32,
-}
-
-pub(super) struct TurnLock {
-    pub(super) instance: Id,
-    pub(super) keys: Vec<u64>,
-    /// `None` until the turn has been handed out.
-    pub(super) until: Option<Instant>,
+    pub(super) watermark: Notify,
+    pub(super) outboxes: Vec<Notify>,
 }
 
 impl Live {
     pub(super) fn recover(env: &Arc<Env>, stored: &Stored) -> Self {
-        let crashed = stored
-            .worker
-            .as_ref()
-            .is_some_and(|worker| *worker != env.worker);
+        let owner = stored.worker.as_ref().and_then(Owner::id);
+        let crashed = owner.is_some_and(|owner| owner != env.worker);
+        let bells = Bells {
+            outboxes: (0..env.partitions).map(|_| Notify::new()).collect(),
+            ..Bells::default()
+        };
         let mut live = Self {
             env: Arc::clone(env),
             last: *stored.last,
             suspect_through: if crashed { *stored.last } else { 0 },
-            tally: *stored.tally,
             slots: HashMap::new(),
             warm: HashSet::new(),
-            ready: BTreeMap::new(),
-            wanted: BTreeMap::new(),
-            locks: HashMap::new(),
-            timers: BTreeMap::new(),
+            ready: VecDeque::new(),
+            wanted: VecDeque::new(),
+            behind: HashSet::new(),
+            paused: BTreeSet::new(),
+            orphaned: HashSet::new(),
+            turns: (0, 0),
+            watermark: Watermark::default(),
+            timers: (stored.timers.iter())
+                .map(|((id, run, task), due)| (*due, Arc::clone(id), *run, *task))
+                .collect(),
+            later: BTreeMap::new(),
             message_count: 0,
             to_publish: BTreeSet::new(),
             unpublished: BTreeSet::new(),
-            jobs: Jobs::new(env.settings.max_attempts),
+            released_changes: stored.released_changes(),
+            buckets: stored.buckets.keys().copied().collect(),
+            activities: Activities::new(env.settings.max_attempts),
             outboxes: vec![VecDeque::new(); env.partitions as usize],
-            garbage: stored
-                .garbage
-                .iter()
-                .map(|path| (0, Arc::clone(path)))
-                .collect(),
+            watchers: HashMap::new(),
+            discarded: Vec::new(),
             cached_bytes: 0,
-            bells: Arc::default(),
+            bells: bells.into(),
         };
         let now = env.now_ms();
-        let progress = |key| stored.progress.get(key).cloned().unwrap_or_default();
-        for (key, message) in stored.messages.iter() {
-            let Progress { attempts, due, .. } = progress(key);
-            let letter = Letter {
-                message: Arc::clone(message),
-                attempts,
-            };
-            live.add_letter(*key, letter, due.max(message.due), now);
+        for (key, message) in BTreeMap::from_iter(stored.messages.iter()) {
+            live.add_message(*key, Arc::clone(message), now);
         }
         for (key, activity) in stored.activities.iter() {
-            live.jobs
-                .add(*key, Arc::clone(activity), progress(key), now);
+            let progress = stored.progress.get(key).cloned().unwrap_or_default();
+            live.activities
+                .add(*key, Arc::clone(activity), progress, now);
         }
-        for change in BTreeMap::from_iter(stored.changes.iter()).into_values() {
+        live.activities.retry_faulted();
+        live.advance();
+        for (id, slot) in &mut live.slots {
+            slot.is_suspect = crashed || stored.attempts.contains_key(id);
+        }
+        for change in stored.changes() {
             live.add_change(Arc::clone(change));
             live.publish_by(&change.instance, Instant::now());
         }
@@ -149,30 +157,26 @@ impl Live {
         self.slots.entry(Arc::clone(id)).or_default()
     }
 
-    pub(super) fn add_letter(&mut self, key: u64, letter: Letter, due: u64, now: u64) {
-        let id = Arc::clone(&letter.message.instance);
-        self.message_count += 1;
-        if due <= now {
-            self.slot(&id).inbox.insert(key, letter);
-            return self.requeue(&id);
+    pub(super) fn add_message(&mut self, key: u64, message: Arc<Message>, now: u64) {
+        match message.content {
+            Content::Operation { due, .. } if due > now => {
+                self.note_due(due);
+                self.later.insert((due, key), message);
+            }
+            _ => {
+                let id = Arc::clone(&message.instance);
+                self.message_count += 1;
+                self.slot(&id).inbox.insert(key, message);
+                self.requeue(&id);
+            }
         }
-        self.slot(&id).later.insert(key, (due, letter));
+    }
+
+    /// To be called before something is added that is due then.
+    pub(super) fn note_due(&self, due: u64) {
         if self.next_due().is_none_or(|next| due < next) {
             self.bells.timer.notify_one();
         }
-        self.timers.insert((due, key), id);
-    }
-
-    /// The caller [requeues](Self::requeue) the instance.
-    pub(super) fn remove_letter(&mut self, id: &Id, key: u64) -> Option<Letter> {
-        let slot = self.slots.get_mut(id)?;
-        let letter = slot.inbox.remove(&key).or_else(|| {
-            let (due, letter) = slot.later.remove(&key)?;
-            self.timers.remove(&(due, key));
-            Some(letter)
-        })?;
-        self.message_count -= 1;
-        Some(letter)
     }
 
     pub(super) fn add_change(&mut self, change: Arc<Change>) {
@@ -197,92 +201,125 @@ impl Live {
         if let Some(earlier) = earlier {
             self.to_publish.remove(&(earlier, Arc::clone(id)));
         }
-        if self
-            .to_publish
-            .first()
-            .is_none_or(|(first, _)| time < *first)
-        {
+        if (self.to_publish.first()).is_none_or(|(first, _)| time < *first) {
             self.bells.publisher.notify_one();
         }
         self.to_publish.insert((time, Arc::clone(id)));
     }
 
-    /// Puts an instance where it now belongs: among the ready, the wanted, or neither.
+    /// Puts an instance in line for whatever stands between it and a turn.
     pub(super) fn requeue(&mut self, id: &Id) {
         let Some(slot) = self.slots.get_mut(id) else {
             return;
         };
-        let was_ready = slot.queued.take().is_some_and(|key| {
-            self.wanted.remove(&key);
-            self.ready.remove(&key).is_some()
-        });
-        let orphaned = slot.orphaned.take();
-        let Some(&oldest) = slot.inbox.keys().next().filter(|_| !slot.is_locked) else {
+        let Some(cached) = &slot.cached else {
+            let may_run = slot.has_work() && slot.paused_until.is_none();
+            if may_run && !mem::replace(&mut slot.is_wanted, true) {
+                self.wanted.push_back(Arc::clone(id));
+                self.bells.loader.notify_one();
+            }
             return;
         };
-        let Some(Cached { instance, .. }) = &slot.cached else {
-            slot.queued = Some(oldest);
-            self.wanted.insert(oldest, Arc::clone(id));
-            return self.bells.loader.notify_one();
-        };
-        let has_start = || slot.inbox.values().any(|letter| letter.message.is_start());
-        if instance.current().is_some()
-            || instance.damage.is_some()
-            || (instance.exists() && has_start())
-        {
-            slot.queued = Some(oldest);
-            self.ready.insert(oldest, Arc::clone(id));
-            if !was_ready {
-                self.env.turn_ready.notify_waiters();
+        let orphaned = slot.orphaned.take();
+        match slot.readiness(&cached.instance, self.watermark.time) {
+            Readiness::Ready if !slot.is_ready => {
+                slot.is_ready = true;
+                self.ready.push_back(Arc::clone(id));
+                self.bells.turns.notify_one();
             }
-        } else if !instance.exists() {
-            slot.orphaned = orphaned.or_else(|| Some(Instant::now()));
+            Readiness::BehindWatermark => {
+                self.behind.insert(Arc::clone(id));
+                self.want_watermark();
+            }
+            Readiness::Orphaned => {
+                slot.orphaned = orphaned.or_else(|| Some(Instant::now()));
+                self.orphaned.insert(Arc::clone(id));
+            }
+            Readiness::Ready | Readiness::Idle => {}
         }
     }
 
-    pub(super) fn next_due(&self) -> Option<u64> {
-        let message = self.timers.first_key_value().map(|((due, _), _)| *due);
-        message.into_iter().chain(self.jobs.next_due()).min()
+    /// Whether a turn of the instance is about to end, and so to start a commit.
+    pub(crate) fn expects_turn(&self, id: &str) -> bool {
+        (self.slots.get(id)).is_some_and(|slot| slot.is_ready || slot.turn.is_some())
     }
 
-    /// Lets through what has become due, and ends the locks that have run out.
-    pub(crate) fn advance(&mut self) {
-        let now = self.env.now_ms();
-        while let Some(timer) = self
-            .timers
-            .first_entry()
-            .filter(|timer| timer.key().0 <= now)
-        {
-            let ((_, key), id) = timer.remove_entry();
-            let slot = self.slot(&id);
-            let letter = slot.later.remove(&key);
-            slot.inbox.extend(letter.map(|(_, letter)| (key, letter)));
+    /// Asks for a check that begins after now, and returns its number.
+    pub(super) fn want_watermark(&mut self) -> u64 {
+        self.watermark.wanted = self.watermark.begun + 1;
+        self.bells.watermark.notify_one();
+        self.watermark.wanted
+    }
+
+    /// Voids the turn under way and the session, as the instance has changed beneath them.
+    pub(super) fn interrupt(&mut self, id: &Id) {
+        let slot = self.slot(id);
+        slot.turn = None;
+        let session = slot.cached.as_mut().and_then(|it| it.session.take());
+        self.discarded.extend(session);
+        self.unpause(id);
+    }
+
+    pub(super) fn pause(&mut self, id: &Id, until: Instant) {
+        let slot = self.slot(id);
+        (slot.turn, slot.paused_until) = (None, Some(until));
+        self.paused.insert((until, Arc::clone(id)));
+    }
+
+    fn unpause(&mut self, id: &Id) {
+        if let Some(until) = self.slot(id).paused_until.take() {
+            self.paused.remove(&(until, Arc::clone(id)));
+        }
+    }
+
+    /// Gives what is blocked another try, as there is other code now.
+    pub(crate) fn use_new_code(&mut self) {
+        for id in Vec::from_iter(self.slots.keys().cloned()) {
+            self.interrupt(&id);
             self.requeue(&id);
         }
-        if self.jobs.advance(now) {
-            self.env.work_ready.notify_waiters();
-        }
-        let now = Instant::now();
-        let expired = self
-            .locks
-            .iter()
-            .filter(|(_, lock)| lock.until.is_some_and(|end| end <= now));
-        for token in Vec::from_iter(expired.map(|(token, _)| *token)) {
-            self.unlock(token, false);
-        }
+        self.activities.retry_faulted();
+        self.bells.turns.notify_one();
     }
 
-    /// Ends a lock and leaves its messages; `forgive` takes back the attempt.
-    pub(super) fn unlock(&mut self, token: u64, forgive: bool) -> Option<TurnLock> {
-        let lock = self.locks.remove(&token)?;
-        let slot = self.slot(&lock.instance);
-        slot.is_locked = false;
-        for key in lock.keys.iter().filter(|_| forgive) {
-            if let Some(letter) = slot.inbox.get_mut(key) {
-                letter.attempts = letter.attempts.saturating_sub(1);
-            }
+    pub(crate) fn next_due(&self) -> Option<u64> {
+        let timer = self.timers.first().map(|(due, ..)| *due);
+        let signal = self.later.first_key_value().map(|((due, _), _)| *due);
+        let all = [timer, signal, self.activities.next_due()];
+        all.into_iter().flatten().min()
+    }
+
+    /// Whether nothing will happen before time passes or a message comes, bar running activities.
+    pub(crate) fn is_at_rest(&self) -> bool {
+        self.turns.0 == 0
+            && self.ready.is_empty()
+            && self.behind.is_empty()
+            && self.outboxes.iter().all(VecDeque::is_empty)
+            && !self.slots.values().any(|slot| slot.is_wanted)
+    }
+
+    /// Lets through what has become due.
+    pub(crate) fn advance(&mut self) {
+        let now = self.env.now_ms();
+        while self.timers.first().is_some_and(|(due, ..)| *due <= now)
+            && let Some((due, id, run, task)) = self.timers.pop_first()
+        {
+            self.slot(&id).due.insert((due, run, task));
+            self.requeue(&id);
         }
-        self.requeue(&lock.instance);
-        Some(lock)
+        while let Some(signal) = self.later.first_entry().filter(|it| it.key().0 <= now) {
+            let ((_, key), message) = signal.remove_entry();
+            self.add_message(key, message, now);
+        }
+        if self.activities.advance(now) {
+            self.env.work_ready.notify_waiters();
+        }
+        while let Some((_, id)) = (self.paused.first())
+            .filter(|(until, _)| *until <= Instant::now())
+            .cloned()
+        {
+            self.unpause(&id);
+            self.requeue(&id);
+        }
     }
 }

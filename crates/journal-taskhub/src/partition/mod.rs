@@ -5,34 +5,43 @@
 //! journal. Everything else (activities, notes to other partitions, reads) waits for the commit.
 //! If a write fails, the whole partition is dropped and recovered.
 
+mod actions;
+mod activities;
 mod backlog;
 mod cache;
+mod commands;
+mod delivery;
 mod edit;
+mod entity_turn;
 mod inbox;
-mod jobs;
+mod indexer;
 mod live;
 mod publisher;
+mod replies;
+mod slot;
 mod stored;
-mod turn_end;
-mod turn_start;
+mod turn;
+mod upgrade;
 mod upkeep;
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc};
 
+pub(crate) use activities::{ActivityState, Group};
 pub(crate) use backlog::Backlog;
-pub(crate) use jobs::JobState;
 use journal_core::{Error, ErrorKind, Result};
 use journal_lease::Lease;
 use journal_state::{Shared, StateOptions};
 use parking_lot::Mutex;
-use tokio::{
-    sync::{Notify, watch},
-    time::timeout,
-};
+pub(crate) use replies::Owed;
+pub(crate) use stored::Stored;
+use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
-pub(crate) use turn_end::Outcome;
 
-use self::{edit::Edit, live::Live, stored::Stored};
+use self::{
+    edit::Edit,
+    live::{Bells, Live},
+    stored::Owner,
+};
 use crate::env::{Env, report};
 
 pub(crate) struct Partition {
@@ -41,6 +50,7 @@ pub(crate) struct Partition {
     lease: Lease,
     stored: Shared<Stored>,
     pub(crate) live: Mutex<Live>,
+    bells: Arc<Bells>,
     /// The number of the last change that is committed.
     committed: watch::Sender<u64>,
     /// The highest number that anyone wants committed.
@@ -59,22 +69,28 @@ impl Partition {
         lease: &Lease,
         closed: CancellationToken,
     ) -> Result<Arc<Self>> {
-        let options = StateOptions::new().compact_after_bytes(4 << 20);
+        // A turn has limits of its own, and must fit whatever else is pending.
+        let options = StateOptions::new()
+            .compact_after_bytes(4 << 20)
+            .max_pending_bytes(usize::MAX);
         let id = env.names.partition(index)?;
         let stored = lease.fence(&id, &options, |stored: &mut Stored| &mut stored.epoch);
-        let stored = stored.await?;
+        let mut stored = stored.await?;
+        Box::pin(upgrade::upgrade(env, index, &mut stored)).await?;
+        let live = Live::recover(env, &stored);
         let partition = Arc::new(Self {
             index,
             env: Arc::clone(env),
             lease: lease.clone(),
-            live: Mutex::new(Live::recover(env, &stored)),
+            bells: Arc::clone(&live.bells),
+            live: Mutex::new(live),
             committed: watch::Sender::new(*stored.last),
             stored: stored.into_shared(),
             wanted: watch::Sender::new(0),
             progressed: Notify::new(),
             closed,
         });
-        let worker = Some(env.worker.clone());
+        let worker = Some(Owner::now(Some(env.worker.clone())));
         // An earlier owner may have been publishing any of these.
         let unpublished = partition.unpublished();
         let begun = partition.edit(|edit| {
@@ -83,7 +99,11 @@ impl Partition {
         });
         begun.await?;
         partition.spawn(Arc::clone(&partition).commit_on_demand());
+        Box::pin(partition.build_index()).await?;
+        partition.apply_own_notes().await?;
         partition.spawn(Arc::clone(&partition).load_for_turns());
+        partition.spawn(Arc::clone(&partition).take_turns());
+        partition.spawn(Arc::clone(&partition).index_for_ever());
         partition.spawn(Arc::clone(&partition).publish_for_ever());
         partition.spawn(Arc::clone(&partition).keep_time());
         partition.spawn(Arc::clone(&partition).keep_house());
@@ -144,7 +164,7 @@ impl Partition {
         *self.committed.borrow()
     }
 
-    fn start_commit(&self, number: u64) {
+    pub(crate) fn start_commit(&self, number: u64) {
         self.wanted.send_if_modified(|wanted| {
             let is_new = number > *wanted;
             *wanted = number.max(*wanted);
@@ -158,14 +178,9 @@ impl Partition {
         self.await_commit(number).await
     }
 
-    /// Like [`commit`](Self::commit), but gives what follows from the change a moment to share its
-    /// write.
-    pub(crate) async fn commit_soon(&self, number: u64) -> Result<()> {
-        const LINGER: Duration = Duration::from_millis(3);
-        match timeout(LINGER, self.await_commit(number)).await {
-            Ok(committed) => committed,
-            Err(_) => self.commit(number).await,
-        }
+    /// Commits an empty change. Only an owner can, so what it saw before was not an ousted one's view.
+    async fn confirm(&self) -> Result<()> {
+        self.commit(self.edit(|_| Ok(())).await?.1).await
     }
 
     pub(crate) async fn commit_all(&self) -> Result<u64> {
@@ -173,7 +188,8 @@ impl Partition {
         self.commit(last).await.map(|()| last)
     }
 
-    async fn await_commit(&self, number: u64) -> Result<()> {
+    /// Waits for a commit that someone else starts, within a tick at the latest.
+    pub(crate) async fn await_commit(&self, number: u64) -> Result<()> {
         let mut committed = self.committed.subscribe();
         tokio::select! {
             biased;
@@ -194,8 +210,15 @@ impl Partition {
                 Ok(last) => self.committed.send_replace(last),
                 Err(error) => return self.fail(&error),
             };
-            if self.live.lock().jobs.has_ready() {
-                self.env.work_ready.notify_waiters();
+            {
+                let live = self.live.lock();
+                if live.activities.has_ready() {
+                    self.env.work_ready.notify_waiters();
+                }
+                let outboxes = live.outboxes.iter().zip(&self.bells.outboxes);
+                outboxes
+                    .filter(|(outbox, _)| !outbox.is_empty())
+                    .for_each(|(_, bell)| bell.notify_one());
             }
             self.progressed.notify_waiters();
         }
@@ -213,13 +236,15 @@ impl Partition {
         }
     }
 
-    /// Commits every change so far, and waits until their notes are sent.
-    pub(crate) async fn settle(&self) -> Result<u64> {
-        let last = self.commit_all().await?;
-        let is_sent = |live: &Live| {
-            let mut oldest = live.outboxes.iter().filter_map(|outbox| outbox.front());
-            oldest.all(|(key, _)| *key > last)
+    /// Waits until the notes so far are sent: those for one partition, or all.
+    pub(crate) async fn settle(&self, to: Option<u32>) -> Result<()> {
+        let last = self.live.lock().last;
+        let is_sent = |live: &mut Live| {
+            let outboxes = (0..).zip(&live.outboxes);
+            let outboxes = outboxes.filter(|(index, _)| to.is_none_or(|to| to == *index));
+            let mut oldest = outboxes.filter_map(|(_, outbox)| outbox.front());
+            oldest.all(|(key, _)| *key > last).then_some(())
         };
-        self.until(|live| is_sent(live).then_some(last)).await
+        self.until(is_sent).await
     }
 }

@@ -26,7 +26,6 @@ const DOUBT_LIFETIME_MS: u64 = 24 * 60 * 60 * 1000;
 
 impl Partition {
     pub(super) async fn publish_for_ever(self: Arc<Self>) {
-        let bells = Arc::clone(&self.live.lock().bells);
         let mut writes = FuturesUnordered::new();
         loop {
             let next = {
@@ -42,7 +41,7 @@ impl Partition {
             tokio::select! {
                 biased;
                 Some(()) = writes.next() => {}
-                () = bells.publisher.notified() => {}
+                () = self.bells.publisher.notified() => {}
                 () = sleep_until(next.unwrap_or_else(Instant::now)), if next.is_some() => {}
             }
         }
@@ -80,7 +79,7 @@ impl Partition {
             (
                 Arc::clone(&cached.instance),
                 slot.changes.clone(),
-                cached.archive.take(),
+                cached.archive.take().map(|archive| *archive),
             )
         };
         let through = changes.last().map_or(0, |change| change.revision);
@@ -94,16 +93,15 @@ impl Partition {
             }
             published => published?,
         };
+        drop(instance);
         let forgotten = self.edit(|edit| {
             if let Some(cached) = &mut edit.live.slot(id).cached {
-                cached.archive = Some(archive);
+                cached.archive = Some(Box::new(archive));
             }
+            edit.forget_released(id)?;
             for change in edit.forget_changes(id, through)? {
-                change
-                    .effect
-                    .dropped_payloads()
-                    .iter()
-                    .try_for_each(|path| edit.discard(path))?;
+                let mut dropped = change.dropped.iter();
+                dropped.try_for_each(|path| edit.discard(id, path))?;
             }
             Ok(())
         });
@@ -123,8 +121,7 @@ impl Partition {
                 edit.stored.doubted.remove(&id)?;
                 match edit.instance(&id) {
                     Some(instance) if !instance.exists() && instance.damage.is_none() => {
-                        let payloads = Vec::new();
-                        edit.change(&id, Effect::Delete { payloads })
+                        edit.change(&id, Effect::Delete, Vec::new())
                     }
                     _ => Ok(()),
                 }
@@ -133,6 +130,19 @@ impl Partition {
         };
         let expiries = stream::iter(old).map(expire).buffer_unordered(AT_ONCE);
         expiries.try_collect().await
+    }
+
+    /// Publishes an instance's changes so far.
+    pub(crate) async fn publish_now(&self, id: &Id) -> Result<()> {
+        let last = {
+            let mut live = self.live.lock();
+            if live.slots.get(id).is_some_and(|it| !it.changes.is_empty()) {
+                live.publish_by(id, Instant::now());
+            }
+            live.last
+        };
+        self.until(|live| live.is_published(id, last).then_some(()))
+            .await
     }
 
     /// Publishes every change so far, and deletes the payloads that they dropped.
@@ -163,6 +173,12 @@ impl Partition {
 }
 
 impl Live {
+    /// Whether an instance's journal has its changes up to a number.
+    pub(super) fn is_published(&self, id: &str, through: u64) -> bool {
+        let oldest = self.slots.get(id).and_then(|slot| slot.changes.first());
+        oldest.is_none_or(|change| change.revision > through)
+    }
+
     fn take_due_publication(&mut self) -> Option<Id> {
         self.to_publish
             .first()

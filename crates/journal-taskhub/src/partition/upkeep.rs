@@ -1,29 +1,38 @@
 //! What a partition does by itself: timers, eviction, parking and deleting payloads.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    fmt::Display,
+    mem,
+    sync::Arc,
+    time::Duration,
+};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use journal_core::Result;
-use tokio::time::{Instant, sleep};
-
-use super::{
-    JobState, Partition,
-    live::{Letter, Live},
+use tokio::{
+    task::spawn_blocking,
+    time::{Instant, sleep},
 };
+
+use super::{Partition, live::Live, stored::Owner};
 use crate::{
     Id,
     env::{from_millis, report},
-    message::{Kind, Progress},
+    message::{Content, Message},
     parked::Parking,
+    payload::Text,
 };
 
 const TICK: Duration = Duration::from_millis(250);
 const DELETES_AT_ONCE: usize = 16;
+/// How long an entity's reply waits for a client that has gone.
+const REPLY_LIFETIME_MS: u64 = 24 * 60 * 60 * 1000;
 
 impl Partition {
-    /// Sends no request, so that no storage fault holds up a timer.
+    /// Sends no request, so that no storage fault holds it up.
     pub(super) async fn keep_time(self: Arc<Self>) {
-        let (bells, settings) = (Arc::clone(&self.live.lock().bells), &self.env.settings);
+        let settings = &self.env.settings;
         let mut next_tick = Instant::now() + TICK;
         loop {
             let next_due = {
@@ -32,15 +41,20 @@ impl Partition {
                 if Instant::now() >= next_tick {
                     let started = Instant::now();
                     live.evict(settings.cache_idle_timeout);
+                    live.watchers.retain(|_, it| it.receiver_count() > 0);
                     // A huge cache is looked through less often.
-                    next_tick = Instant::now() + TICK.max(started.elapsed() * 50);
+                    next_tick = Instant::now() + TICK.max(started.elapsed() * 20);
                     self.start_commit(live.last);
+                    if !live.discarded.is_empty() {
+                        let sessions = mem::take(&mut live.discarded);
+                        spawn_blocking(move || drop(sessions));
+                    }
                 }
                 live.next_due()
             };
             tokio::select! {
                 biased;
-                () = bells.timer.notified() => {}
+                () = self.bells.timer.notified() => {}
                 () = settings.clock.sleep_until(from_millis(next_due.unwrap_or(u64::MAX))) => {}
                 () = tokio::time::sleep_until(next_tick) => {}
             }
@@ -52,161 +66,213 @@ impl Partition {
             sleep(TICK).await;
             let chores = [
                 self.delete_garbage().await,
-                self.park_spent_activities().await,
+                self.block_spent_activities().await,
                 self.clear_orphans().await,
             ];
-            for error in chores
-                .into_iter()
-                .filter_map(Result::err)
-                .filter(|_| self.is_open())
-            {
+            let errors = chores.into_iter().filter_map(Result::err);
+            for error in errors.filter(|_| self.is_open()) {
                 report("upkeep", &error);
             }
         }
     }
 
     pub(super) async fn delete_garbage(&self) -> Result<()> {
-        let committed = self.committed();
-        let paths: Vec<_> = {
-            let live = self.live.lock();
-            let paths = live
-                .garbage
-                .iter()
-                .take_while(|(number, _)| *number <= committed);
-            paths.map(|(_, path)| Arc::clone(path)).collect()
-        };
-        if paths.is_empty() {
-            return Ok(());
-        }
-        let delete = |path: Arc<str>| async move { self.env.delete(&path).await };
-        let deletes = stream::iter(paths)
-            .map(delete)
-            .buffer_unordered(DELETES_AT_ONCE);
-        deletes.try_collect::<()>().await?;
-        let forgotten = self.edit(|edit| {
-            while let Some((_, path)) = edit.live.garbage.pop_front_if(|(n, _)| *n <= committed) {
-                edit.stored.garbage.remove(&path)?;
+        let mut by_instance = HashMap::<Id, Vec<Arc<str>>>::new();
+        self.stored.peek(|stored| {
+            for (path, id) in stored.garbage.iter() {
+                by_instance
+                    .entry(id.clone())
+                    .or_default()
+                    .push(path.clone());
             }
-            Ok(())
+        })?;
+        let clear = |(id, paths): (Id, Vec<Arc<str>>)| async move {
+            let unheld = self.unheld(&id, paths.clone(), true).await?;
+            let delete = |path: Arc<str>| async move { self.env.delete(&path).await };
+            let deletes = stream::iter(unheld.clone()).map(delete);
+            (deletes
+                .buffer_unordered(DELETES_AT_ONCE)
+                .try_collect::<()>())
+            .await?;
+            let forgotten = self.edit(|edit| {
+                (unheld.iter()).try_for_each(|path| edit.stored.garbage.remove(path).map(drop))
+            });
+            forgotten.await.map(drop)
+        };
+        let cleared = stream::iter(by_instance).map(clear);
+        cleared
+            .buffer_unordered(DELETES_AT_ONCE)
+            .try_collect()
+            .await
+    }
+
+    /// Those of an instance's payloads that neither it nor any work of its holds. With `acquit`, the
+    /// others leave the garbage, until their holders drop them in turn.
+    pub(crate) async fn unheld(
+        &self,
+        id: &Id,
+        mut paths: Vec<Arc<str>>,
+        acquit: bool,
+    ) -> Result<Vec<Arc<str>>> {
+        let _pin = self.load(id).await?;
+        let found = self.edit(|edit| {
+            let (live, instance) = (&*edit.live, edit.instance(id));
+            let is_damaged = instance.is_none_or(|it| it.damage.is_some());
+            let slot = live.slots.get(id);
+            let inbox = slot.iter().flat_map(|it| it.inbox.iter().map(|(_, it)| it));
+            let activities = live.activities.of_instance(id, None);
+            let activities = activities.iter().filter_map(|it| live.activities.get(*it));
+            let notes = live.outboxes.iter().flatten().map(|(_, it)| &it.note);
+            let replies = edit.stored.replies.values().map(|it| &it.reply);
+            let texts = (inbox.chain(live.later.values()).filter_map(|it| it.text()))
+                .chain(activities.map(|it| &it.activity.input))
+                .chain(notes.filter_map(|note| note.text()))
+                .chain(replies.map(|(Ok(text) | Err(text))| text));
+            // The instance's journal names these until it is published.
+            let published = slot
+                .iter()
+                .flat_map(|it| &it.changes)
+                .flat_map(|it| &it.dropped);
+            let held = texts
+                .filter_map(Text::path)
+                .chain(instance.iter().flat_map(|it| it.payloads()));
+            let held = HashSet::<&Arc<str>>::from_iter(held.chain(published));
+            let kept =
+                Vec::from_iter(paths.extract_if(.., |path| is_damaged || held.contains(path)));
+            for path in kept.iter().filter(|_| acquit) {
+                edit.stored.garbage.remove(path)?;
+            }
+            Ok(paths)
         });
-        forgotten.await.map(drop)
+        let (unheld, number) = found.await?;
+        // An ousted owner's view proves nothing.
+        self.commit(number).await.map(|()| unheld)
     }
 
-    async fn park_spent_activities(&self) -> Result<()> {
-        let spent = self.live.lock().jobs.spent.clone();
-        for key in spent {
-            let reason = "its activity may not be registered, or may crash";
-            let most = self.env.settings.max_attempts;
-            let reason = format!("delivered {most} times, and no result came: {reason}");
-            self.park_activity(key, &JobState::Spent, &reason).await?;
+    async fn block_spent_activities(&self) -> Result<()> {
+        let most = self.env.settings.max_attempts;
+        loop {
+            let (key, id) = {
+                let activities = &self.live.lock().activities;
+                let key = activities.newly_spent.first();
+                let Some((key, spent)) = key.and_then(|key| Some((*key, activities.get(*key)?)))
+                else {
+                    return Ok(());
+                };
+                (key, Arc::clone(&spent.activity.caller.instance))
+            };
+            let _pin = self.load(&id).await?;
+            let fault = format!("began {most} times, and its process ended; resume to try again");
+            let blocked = self.edit(|edit| match edit.live.activities.newly_spent.remove(&key) {
+                true => edit.block_on_activity(key, &fault),
+                false => Ok(()),
+            });
+            blocked.await?;
         }
-        Ok(())
     }
 
-    /// Parks an activity if it is in that state.
-    pub(crate) async fn park_activity(
+    /// Sets a message aside, if it is still waiting.
+    pub(super) async fn park(
         &self,
         key: u64,
-        state: &JobState,
-        reason: &str,
+        message: &Arc<Message>,
+        reason: &(dyn Display + Sync),
     ) -> Result<()> {
-        let found = self.edit(|edit| {
-            let job = edit.live.jobs.get(key).filter(|job| job.state == *state);
-            Ok(job.map(|job| Arc::clone(&job.activity)))
-        });
-        let (activity, number) = found.await?;
-        // An ousted owner's view proves nothing.
+        let id = &message.instance;
+        let is_waiting = self.edit(|edit| Ok(edit.stored.messages.contains_key(&key)));
+        let (is_waiting, number) = is_waiting.await?;
+        // An ousted owner's reason proves nothing, as its successor deletes what it has delivered.
         self.commit(number).await?;
-        let Some(activity) = activity else {
+        if !is_waiting {
             return Ok(());
-        };
-        let parking = Parking::from_partition((self.index, key), &activity.instance, &reason);
-        parking.park_body(&self.env, &activity.body).await?;
-        let (_, number) = self.edit(|edit| edit.retire(key)).await?;
-        self.commit(number).await
+        }
+        let parking = Parking::from_partition((self.index, key), id, reason);
+        parking.park_message(&self.env, message).await?;
+        let taken = self.edit(|edit| {
+            let is_taken = edit.take(id, key)?.is_some();
+            edit.discard_text(id, message.text()).map(|()| is_taken)
+        });
+        let (is_taken, number) = taken.await?;
+        self.commit(number).await?;
+        match is_taken {
+            true => Ok(()),
+            // A start came meanwhile, and it was delivered after all.
+            false => {
+                self.env
+                    .delete(&crate::parked::path_of((self.index, key)))
+                    .await
+            }
+        }
     }
 
-    /// Parks the events of instances that nobody has started, and drops late replies to deleted ones.
+    /// Parks the events of instances that nobody has started, and drops whatever else they have.
     async fn clear_orphans(&self) -> Result<()> {
         let orphans = self.live.lock().orphans();
-        for (key, letter) in orphans {
-            let id = &letter.message.instance;
-            if self
-                .live
-                .lock()
-                .slots
-                .get(id)
-                .is_none_or(|slot| slot.orphaned.is_none())
-            {
-                continue;
-            } else if letter.message.kind == Kind::Reply {
-                self.edit(|edit| edit.consume(id, &[key])).await?;
-            } else {
-                self.park_letter(key, &letter, &"no instance of this id was started")
-                    .await?;
+        for id in orphans {
+            while let Some((key, message)) = self.first_of_orphan(&id) {
+                if matches!(message.content, Content::Event { .. }) {
+                    (self.park(key, &message, &"no instance of this id was started")).await?;
+                } else {
+                    self.edit(|edit| edit.take(&id, key)).await?;
+                }
             }
+            let cleared = self.edit(|edit| {
+                let slot = edit.live.slot(&id);
+                if slot.inbox.is_empty() && slot.orphaned.take().is_some() {
+                    let mut timers = slot.due.clone().into_iter();
+                    timers.try_for_each(|(_, run, task)| edit.clear_timer(&id, run, task))?;
+                }
+                Ok(())
+            });
+            cleared.await?;
         }
         Ok(())
     }
 
-    /// Stores all that a successor needs, and closes. It waits for `running` activities until
-    /// their times.
-    pub(crate) async fn hand_over(&self, running: &[(u64, u64)]) -> Result<()> {
+    fn first_of_orphan(&self, id: &Id) -> Option<(u64, Arc<Message>)> {
+        let live = self.live.lock();
+        let slot = live.slots.get(id).filter(|slot| slot.orphaned.is_some())?;
+        let (key, message) = slot.inbox.iter().next()?;
+        Some((key, Arc::clone(message)))
+    }
+
+    /// Drops the replies that no client has come for.
+    pub(crate) async fn expire_replies(&self) -> Result<()> {
+        let oldest = self.env.now_ms().saturating_sub(REPLY_LIFETIME_MS);
+        let old = self.stored.peek(|stored| {
+            let old = stored.replies.iter().filter(|(_, kept)| kept.at < oldest);
+            Vec::from_iter(old.map(|(token, _)| Arc::clone(token)))
+        })?;
+        for token in old {
+            self.edit(|edit| edit.forget_reply(&token)).await?;
+        }
+        Ok(())
+    }
+
+    /// Stores all that a successor needs, and closes. That waits for the `running` activities until
+    /// the time `due`.
+    pub(crate) async fn hand_over(&self, running: &[u64], due: u64) -> Result<()> {
         let stored = self.edit(|edit| {
-            for &(key, due) in running {
-                let attempts = edit.live.jobs.get(key).map_or(0, |job| job.attempts);
-                edit.resume(
-                    key,
-                    Progress {
-                        attempts,
-                        due,
-                        offered: None,
-                    },
-                )?;
+            for key in running {
+                edit.resume(*key, |progress| (progress.due, progress.faults) = (due, 0))?;
             }
-            edit.stored.worker.set(None)
+            edit.stored.worker.set(Some(Owner::now(None)))
         });
         let stored = async { self.commit(stored.await?.1).await }.await;
         self.closed.cancel();
         stored
     }
-
-    /// Whether an instance, or anything that waits for it, holds a payload.
-    pub(crate) async fn holds_payload(&self, id: &Id, path: &str) -> Result<bool> {
-        let _pin = self.load(id).await?;
-        let is_held = {
-            let mut live = self.live.lock();
-            let instance = live.use_cached(id).ok_or_else(|| self.gone())?;
-            let live = &*live;
-            let letters = live.slots.get(id).into_iter().flat_map(|slot| {
-                slot.inbox
-                    .values()
-                    .chain(slot.later.values().map(|(_, letter)| letter))
-            });
-            let jobs = live.jobs.of_instance(id, None);
-            let jobs = jobs.iter().filter_map(|key| live.jobs.get(*key));
-            let bodies = letters
-                .map(|l| &l.message.body)
-                .chain(jobs.map(|job| &job.activity.body));
-            let mut held = bodies
-                .filter_map(|body| body.path())
-                .chain(instance.payloads());
-            instance.damage.is_some() || held.any(|held| **held == *path)
-        };
-        // An ousted owner's view proves nothing.
-        self.commit(self.edit(|_| Ok(())).await?.1).await?;
-        Ok(is_held)
-    }
 }
 
 impl Live {
-    fn orphans(&self) -> Vec<(u64, Letter)> {
+    fn orphans(&mut self) -> Vec<Id> {
+        let is_orphan = |id: &Id| self.slots.get(id).is_some_and(|it| it.orphaned.is_some());
+        self.orphaned.retain(is_orphan);
         let patience = self.env.settings.orphan_timeout;
-        let slots = self.warm.iter().filter_map(|id| self.slots.get(id));
-        let overdue = slots.filter(|slot| slot.orphaned.is_some_and(|at| at.elapsed() >= patience));
-        let letters = overdue.flat_map(|slot| &slot.inbox);
-        letters
-            .map(|(key, letter)| (*key, letter.clone()))
-            .collect()
+        let is_overdue = |id: &&Id| {
+            let orphaned = self.slots.get(*id).and_then(|slot| slot.orphaned);
+            orphaned.is_some_and(|since| since.elapsed() >= patience)
+        };
+        self.orphaned.iter().filter(is_overdue).cloned().collect()
     }
 }

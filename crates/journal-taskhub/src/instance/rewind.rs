@@ -1,0 +1,191 @@
+//! Rewinding: where a failed history is cut off, and what is kept of the rest.
+//!
+//! The code then runs on from the cut. What it had done after the cut, such as the other branches of
+//! a join, it may ask for again or not. If it does, it gets the recorded result.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Execution, Instance, Opening};
+use crate::{EventKind, history::Entry, names::is_automatic, payload::Text};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Rewind {
+    /// How many events stay.
+    pub(crate) cut: usize,
+    pub(crate) marker: Entry,
+    /// The steps after the cut, by [`step_key`].
+    kept: Vec<(String, Kept)>,
+}
+
+/// A step that is not to be done again.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Kept {
+    pub(crate) result: Option<Text>,
+    /// The child that it started.
+    pub(crate) child: Option<String>,
+}
+
+/// The same for two steps that do the same; `None` for one that may be done twice.
+pub(crate) fn step_key(kind: &EventKind<Text>) -> Option<String> {
+    use EventKind::*;
+    let (sort, instance) = match kind {
+        ActivityScheduled { .. } => ("activity", ""),
+        SubOrchestrationScheduled { instance, .. } if is_automatic(instance) => ("child", ""),
+        SubOrchestrationScheduled { instance, .. } => ("child", instance.as_str()),
+        OrchestrationChained { instance, .. } => ("start", instance.as_str()),
+        EntityCalled { .. } => ("call", ""),
+        EntitySignalled { .. } => ("signal", ""),
+        _ => return None,
+    };
+    let (subject, digest) = (kind.subject(), kind.text()?.digest());
+    Some(format!("{sort} {digest} {subject:?} {instance}"))
+}
+
+/// A step that gave no result.
+struct Failure<'a> {
+    asked_at: usize,
+    /// The place of the input that told the code.
+    told_at: usize,
+    key: Option<String>,
+    error: Option<&'a Text>,
+}
+
+impl Execution {
+    /// The rewind of a failed execution, or why there can be none now.
+    pub(crate) fn plan_rewind(&self, reason: String, now: u64) -> Result<Rewind, &'static str> {
+        use EventKind::*;
+        let mut open = self.open_tasks();
+        if open.any(|(entry, _)| matches!(entry.kind, EntityCalled { .. })) {
+            return Err("an entity has yet to answer one of its calls; try again");
+        }
+        let (cut, mut results, mut next_task) = (self.cut(), HashMap::new(), 0);
+        for entry in &self.events {
+            match &entry.kind {
+                TaskCompleted { task, result } => _ = results.insert(*task, result),
+                Rewound {
+                    next_task: least, ..
+                } => next_task = next_task.max(*least),
+                kind => next_task = next_task.max(kind.begins().unwrap_or(0).saturating_add(1)),
+            }
+        }
+        let kept = self.events[cut..].iter().filter_map(|entry| {
+            let result = results.get(&entry.kind.begins()?).copied().cloned();
+            let child = match &entry.kind {
+                SubOrchestrationScheduled { instance, .. } => Some(instance.clone()),
+                ActivityScheduled { .. } | EntityCalled { .. } if result.is_none() => return None,
+                _ => None,
+            };
+            Some((step_key(&entry.kind)?, Kept { result, child }))
+        });
+        Ok(Rewind {
+            cut,
+            marker: Rewound { reason, next_task }.at(now),
+            kept: kept.collect(),
+        })
+    }
+
+    /// The place of the first input to take back.
+    ///
+    /// That is the last failure, the one that the workflow's error quotes, those that came while
+    /// either was under way, and their earlier attempts. A failure that the code got past before
+    /// stays, or a fallback that has succeeded would be followed by the step that it stood in for.
+    fn cut(&self) -> usize {
+        let end = self.events.iter().position(|it| it.kind.is_terminal());
+        let events = &self.events[..end.unwrap_or(self.events.len())];
+        let failures = failures(events);
+        let error = self.output().and_then(Text::inline).unwrap_or_default();
+        let is_quoted = |failure: &Failure| {
+            let text = failure.error.and_then(Text::inline);
+            text.is_some_and(|text| !text.is_empty() && error.contains(text))
+        };
+        let quoted = failures.iter().rposition(is_quoted);
+        let last_input = events.iter().rposition(|it| it.kind.is_input());
+        let (mut cut, mut since, mut keys) = (last_input.unwrap_or(0), usize::MAX, HashSet::new());
+        for (index, failure) in failures.iter().enumerate().rev() {
+            if index + 1 == failures.len()
+                || Some(index) == quoted
+                || failure.told_at > since
+                || keys.contains(&failure.key)
+            {
+                (cut, since) = (cut.min(failure.told_at), since.min(failure.asked_at));
+                keys.insert(&failure.key);
+            }
+        }
+        // Locks were freed when it failed, so they have to be granted again.
+        let (mut asked, mut granted) = (HashSet::new(), HashMap::new());
+        for (place, entry) in events[..cut].iter().enumerate() {
+            match entry.kind {
+                EventKind::LocksRequested { task, .. } => _ = asked.insert(task),
+                EventKind::TaskCompleted { task, .. } if asked.contains(&task) => {
+                    granted.insert(task, place);
+                }
+                EventKind::LocksReleased { task } => _ = granted.remove(&task),
+                _ => {}
+            }
+        }
+        granted.into_values().min().unwrap_or(cut)
+    }
+}
+
+/// The failures that no later attempt of the same step overcame, in order.
+fn failures(events: &[Entry]) -> Vec<Failure<'_>> {
+    let (mut asked, mut failures, mut input_at) = (HashMap::new(), Vec::new(), 0);
+    let mut succeeded = HashMap::new();
+    for (place, entry) in events.iter().enumerate() {
+        if entry.kind.is_input() {
+            input_at = place;
+        }
+        asked.extend(entry.kind.begins().zip(Some(place)));
+        let step = |task| asked.get(task).map(|at| (*at, step_key(&events[*at].kind)));
+        let (step, error) = match &entry.kind {
+            EventKind::TaskCompleted { task, .. } if !failures.is_empty() => {
+                succeeded.extend(step(task).map(|(asked_at, key)| (key, asked_at)));
+                continue;
+            }
+            EventKind::TaskFailed { task, error, .. } => (step(task), Some(error)),
+            EventKind::TaskCancelled { task, timed_out } if *timed_out => (step(task), None),
+            _ => continue,
+        };
+        failures.extend(step.map(|(asked_at, key)| Failure {
+            asked_at,
+            told_at: input_at,
+            key,
+            error,
+        }));
+    }
+    failures.retain(|it| succeeded.get(&it.key).is_none_or(|at| *at < it.told_at));
+    failures
+}
+
+impl Instance {
+    pub(super) fn rewind(&mut self, rewind: &Rewind, run: u64) {
+        let Some(execution) = self.execution_mut() else {
+            return;
+        };
+        if let Some(EventKind::OrchestrationStarted { version, input, .. }) =
+            execution.events.get(rewind.cut).map(|entry| &entry.kind)
+        {
+            execution.opening = Some(Opening {
+                version: version.clone(),
+                input: input.clone(),
+                is_later: false,
+            });
+        }
+        execution.events.truncate(rewind.cut);
+        execution.events.push(Arc::clone(&rewind.marker));
+        execution.derive();
+        (execution.run, execution.ending) = (run, None);
+        execution.read.clear();
+        for (key, kept) in &rewind.kept {
+            let same = execution.kept.entry(key.clone()).or_default();
+            same.push_back(kept.clone());
+        }
+        // The replay sets them again.
+        self.values = Arc::clone(&execution.inherited);
+    }
+}
