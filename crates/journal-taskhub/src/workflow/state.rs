@@ -181,7 +181,7 @@ impl State {
         let resolution = match (shown, &waiting.answer) {
             (Some((_, resolution)), _) => resolution,
             // Format 1 showed every result as soon as it was there.
-            (_, Some((_, cause, Text::Inline(text)))) if self.is_before_upgrade => {
+            (_, Some((_, cause, Text::Inline(text)))) if self.is_format_1 => {
                 (*cause, text.to_string())
             }
             (_, answer) => {
