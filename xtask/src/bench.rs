@@ -20,9 +20,6 @@ pub(crate) fn run(group: Option<&str>, json: bool) -> Result<()> {
     if matches!(group, None | Some("jobs")) {
         build_yardstick("apalis")?;
     }
-    if matches!(group, None | Some("hub")) {
-        build_yardstick("duroxide")?;
-    }
     let what = format!("--release --package journal-bench --no-default-features -F {features}");
     // The main program runs the others.
     cargo::run(&mut cargo(&format!("build {what} --bins")))?;

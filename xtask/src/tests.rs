@@ -40,7 +40,7 @@ impl Part {
             Self::Jobs => ("jobs", Service::ALL),
             Self::Queue => ("queue", Service::ALL),
             Self::Hub => ("hub", Service::ALL),
-            Self::HubLong => ("hub_long", &[]),
+            Self::HubLong => ("hub_long", &[Service::Redis]),
             Self::Cache => ("cache", &[Service::Azurite]),
             Self::Proof => ("proof", &[Service::Azurite]),
         }

@@ -1,6 +1,6 @@
 //! The project's benchmarks. Run them with `cargo xtask bench [GROUP] [--json]`.
 
-#[cfg(any(feature = "redis", feature = "sqlite"))]
+#[cfg(any(feature = "hub", feature = "redis", feature = "sqlite"))]
 mod appends;
 #[cfg(feature = "azure")]
 mod azure;

@@ -161,10 +161,11 @@ async fn one_round(site: &Site) -> Result<[f64; 5]> {
     Ok([sequential, fan_out, fan_in, events, entity])
 }
 
-async fn repeat<F>(count: u32, send: impl Fn() -> F) -> journal_core::Result<()>
+async fn repeat<T, F>(count: u32, send: impl Fn() -> F) -> journal_core::Result<()>
 where
-    F: Future<Output = journal_core::Result<()>>,
+    F: Future<Output = journal_core::Result<T>>,
 {
     let sends = stream::iter(0..count).map(|_| send());
-    sends.buffer_unordered(SENDERS).try_collect().await
+    let sends = sends.buffer_unordered(SENDERS);
+    sends.try_for_each(async |_| Ok(())).await
 }

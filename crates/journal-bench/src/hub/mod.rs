@@ -1,21 +1,22 @@
 //! `hub.*`: the task hub's throughput, its requests, and how it scales out.
 
 mod blob;
-mod stress;
+mod memory;
+mod query;
+mod steps;
 mod workloads;
 
 use std::{
     env,
-    process::Command,
     sync::atomic::Ordering,
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::Result;
 use futures_util::future::{try_join, try_join_all};
-use journal_queue::{RedisOptions, RedisQueues, SqliteQueues};
+use journal_queue::{RedisOptions, RedisQueues};
 use journal_taskhub::{Hub, Role};
-use journal_testkit::{azurite::Azurite, process::output_of, redis::Redis};
+use journal_testkit::{azurite::Azurite, redis::Redis};
 use tokio::{runtime::Runtime, time::sleep};
 
 use self::workloads::Worker;
@@ -23,9 +24,13 @@ use crate::measure::{Row, Target, medians};
 
 type Part = fn(&Runtime) -> Result<Vec<Row>>;
 
-/// `HUB_BENCH` may name the parts to run, as all of them take ten minutes.
-const PARTS: [(&str, Part); 5] = [
-    ("stress", stress),
+/// `HUB_BENCH` may name the parts to run, as all of them take twenty minutes.
+const PARTS: [(&str, Part); 9] = [
+    ("steps", steps::speed),
+    ("growth", steps::growth),
+    ("query", query::rows),
+    ("sleeping", |_| memory::sleeping()),
+    ("payloads", |_| memory::payloads()),
     ("requests", |runtime| {
         runtime.block_on(blob::requests_per_step(&Azurite::start()?))
     }),
@@ -35,7 +40,7 @@ const PARTS: [(&str, Part); 5] = [
 ];
 
 pub(crate) fn rows() -> Result<Vec<Row>> {
-    // Otherwise the engine installs a logger of its own, on standard output.
+    memory::measure_if_asked()?;
     let logger = tracing_subscriber::fmt().with_env_filter("journal=warn");
     _ = logger.with_writer(std::io::stderr).try_init();
     let (wanted, mut rows) = (env::var("HUB_BENCH").ok(), Vec::new());
@@ -45,36 +50,6 @@ pub(crate) fn rows() -> Result<Vec<Row>> {
         }
     }
     Ok(rows)
-}
-
-fn stress(runtime: &Runtime) -> Result<Vec<Row>> {
-    let [ours, theirs] = medians(|| {
-        let directory = tempfile::tempdir()?;
-        let path = directory.path().join("ours.db");
-        let ours = runtime.block_on(async {
-            let store = journal_sqlite::open(&path).await?;
-            let queues = SqliteQueues::beside(&path).await?;
-            let hub = Hub::builder("bench").open(&store, &queues).await?;
-            let result = stress::run(hub.provider()).await;
-            let result = result.map_err(|error| anyhow!("{error}"))?;
-            ensure!(result.completed == result.launched, "{result:?}");
-            hub.shutdown().await?;
-            Ok(result.orch_throughput)
-        })?;
-        // `cargo xtask bench` builds the program beside this one.
-        let mut yardstick = Command::new(env::current_exe()?.with_file_name("duroxide-yardstick"));
-        yardstick.arg(directory.path().join("theirs.db"));
-        let theirs = output_of(yardstick.env("RUST_LOG", "off"))?;
-        Ok([ours, theirs.trim().parse()?])
-    })?;
-    let target = Target::AtLeast(6.0);
-    Ok(vec![Row::ratio(
-        "hub.stress",
-        target,
-        ours,
-        theirs,
-        "orchestrations/s",
-    )])
 }
 
 fn idle(runtime: &Runtime) -> Result<Vec<Row>> {

@@ -1,6 +1,8 @@
 //! A worker, and the workflows that the rows run. Each takes a count as its input.
 
 use std::{
+    env,
+    path::Path,
     sync::{
         Arc, Mutex,
         atomic::{AtomicU64, Ordering},
@@ -8,13 +10,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, ensure};
-use duroxide::{
-    OrchestrationContext, OrchestrationRegistry,
-    runtime::{Runtime, registry::ActivityRegistry},
+use anyhow::{Context, Result, ensure};
+use journal_queue::SqliteQueues;
+use journal_taskhub::{
+    ActivityRegistry, Entity, EntityContext, Hub, HubBuilder, InstanceState, OrchestrationContext,
+    OrchestrationRegistry, Queues, Runtime, Store,
 };
-use journal_taskhub::{Entity, EntityContext, Hub, HubBuilder, InstanceState, Queues, Store};
 use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
+
+pub(super) const LARGE_BYTES: usize = 10_000_000;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Counter(pub(super) u32);
@@ -56,10 +61,31 @@ impl Worker {
         Ok(Self { hub, seen, runtime })
     }
 
+    /// With default settings, on a SQLite file in a directory.
+    pub(super) async fn on_sqlite(directory: &Path) -> Result<Self> {
+        Self::start(Hub::builder("bench"), open_sqlite(directory).await?).await
+    }
+
     pub(super) async fn stop(self) -> Result<()> {
         self.runtime.shutdown(Some(0)).await;
         Ok(self.hub.shutdown().await?)
     }
+}
+
+/// Beside the program, as the temporary directory is often in memory, where a sync costs nothing.
+pub(super) fn directory() -> Result<TempDir> {
+    let program = env::current_exe()?;
+    Ok(tempfile::tempdir_in(
+        program.parent().context("no directory")?,
+    )?)
+}
+
+pub(super) async fn open_sqlite(directory: &Path) -> Result<(Store, Queues)> {
+    let path = directory.join("hub.db");
+    Ok((
+        journal_sqlite::open(&path).await?,
+        SqliteQueues::beside(&path).await?,
+    ))
 }
 
 pub(super) async fn completion(hub: &Hub, id: &str) -> Result<()> {
@@ -69,7 +95,11 @@ pub(super) async fn completion(hub: &Hub, id: &str) -> Result<()> {
 }
 
 pub(super) async fn run(hub: &Hub, orchestration: &str, count: u32) -> Result<()> {
-    completion(hub, &hub.start(orchestration, count.to_string()).await?).await
+    let id = hub.start(orchestration, count.to_string()).await?;
+    completion(hub, &id).await?;
+    let output = hub.output(&id).await?;
+    ensure!(output == Some(count.to_string()), "it returned {output:?}");
+    Ok(())
 }
 
 fn activities(seen: &Arc<Seen>) -> ActivityRegistry {
@@ -79,6 +109,13 @@ fn activities(seen: &Arc<Seen>) -> ActivityRegistry {
             let (now, mut span) = (Instant::now(), timed.span.lock().expect("no panics"));
             *span = Some((span.map_or(now, |(first, _)| first), now));
             async { Ok(input) }
+        })
+        .register("Large", |_, _| async {
+            // Random letters and digits, of which compression saves only a quarter.
+            let mut rng = fastrand::Rng::new();
+            let mut text = String::with_capacity(LARGE_BYTES);
+            text.extend((0..LARGE_BYTES).map(|_| rng.alphanumeric()));
+            Ok(text)
         })
         .register("Wait", move |_, input: String| {
             let seen = Arc::clone(&counted);
@@ -116,6 +153,24 @@ fn orchestrations() -> OrchestrationRegistry {
         .register("Sequence", |context, count| {
             sequence(context, "Nothing", count)
         })
+        .register("Sleep", |context: OrchestrationContext, input| async move {
+            context.schedule_timer(Duration::from_secs(24 * 3600)).await;
+            Ok(input)
+        })
+        .register("Judge", |_, verdict: String| async move {
+            verdict.is_empty().then(String::new).ok_or(verdict)
+        })
+        .register(
+            "Gather",
+            |context: OrchestrationContext, count: String| async move {
+                let calls = steps(&count)?.map(|_| context.schedule_activity("Large", ""));
+                let results = context.join(calls.collect()).await;
+                let whole = |result: &&Result<String, String>| {
+                    result.as_ref().is_ok_and(|it| it.len() == LARGE_BYTES)
+                };
+                Ok(results.iter().filter(whole).count().to_string())
+            },
+        )
         .register("Waits", |context, count| sequence(context, "Wait", count))
         .register(
             "Fan",
