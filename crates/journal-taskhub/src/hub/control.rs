@@ -213,7 +213,11 @@ impl Hub {
     }
 
     async fn command(&self, id: &str, command: Command) -> Result<Answer> {
-        check_receiver(id)?;
+        match command {
+            // An entity can be blocked too.
+            Command::Resume => check_instance_id(id)?,
+            _ => check_receiver(id)?,
+        }
         let note = Note::Command {
             instance: id.into(),
             command,

@@ -103,14 +103,20 @@ impl Edit<'_> {
             Some(it) if it.exists() && (parent.is_none() || it.parent == parent) => it,
             _ => return Ok(Answer::NotFound.into()),
         };
-        let Some(execution) = instance.execution() else {
-            return refused("is an entity, which takes only operations".into());
-        };
+        let input = || instance.execution().and_then(|it| it.input());
         let (state, has_run) = (instance.state(), instance.version.is_some());
         match command {
+            Command::Resume if state == InstanceState::Blocked => self.unblock(id)?,
+            Command::Resume if state != InstanceState::Suspended => {
+                return Ok(match state.is_finished() {
+                    true => Answer::Finished.into(),
+                    false => Answer::Unchanged.into(),
+                });
+            }
+            _ if instance.execution().is_none() => return refused("is not a workflow".into()),
             Command::Prune(keep) => self.prune(id, Some(keep))?,
             Command::Restart if state.is_finished() => {
-                let input = instance.first_input.as_ref().or(execution.input());
+                let input = instance.first_input.as_ref().or_else(input);
                 let mut start = Start::new(id, &instance.name, input.cloned().unwrap_or("".into()));
                 // It stays its parent's child, which has had its answer.
                 start.parent = (instance.parent.clone()).map(|parent| Link { run: 0, ..parent });
@@ -145,12 +151,10 @@ impl Edit<'_> {
                 self.live.interrupt(id);
                 self.record(id, vec![EventKind::Suspended { reason }.at(self.now)])?;
             }
-            Command::Resume if state == InstanceState::Suspended => {
+            Command::Resume => {
                 self.record(id, vec![EventKind::Resumed {}.at(self.now)])?;
                 self.unblock(id)?;
             }
-            Command::Resume if state == InstanceState::Blocked => self.unblock(id)?,
-            Command::Resume => return Ok(Answer::Unchanged.into()),
         }
         Ok(Owed::Published(Arc::clone(id)))
     }
