@@ -166,10 +166,11 @@ impl Session {
             }
             // Only a finished history that is being checked has an end.
             end if end.is_terminal() => {
+                // Format 1 recorded a cancellation as a failure.
                 let by_hub = matches!(
                     end,
                     OrchestrationTerminated { .. } | OrchestrationCancelled { .. }
-                );
+                ) || state.is_before_upgrade && state.cancellation.request.is_some();
                 let own = self
                     .end
                     .take()
