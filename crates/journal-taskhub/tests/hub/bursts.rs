@@ -1,6 +1,6 @@
 //! More events at once than the engine takes in one turn.
 
-use duroxide::{OrchestrationContext, OrchestrationRegistry, runtime::registry::ActivityRegistry};
+use journal_taskhub::{ActivityRegistry, OrchestrationContext, OrchestrationRegistry};
 
 use crate::rig::{Rig, builder, result};
 

@@ -2,14 +2,10 @@
 
 use std::time::Duration;
 
-use futures_util::{TryStreamExt, future::try_join_all};
+use futures_util::{StreamExt, TryStreamExt, future::try_join_all};
 use journal_taskhub::{
-    Entity, EntityContext, EntityId, ErrorKind, Hub, HubBuilder, InstanceState, Query, Queues,
-    Role, Store,
-    duroxide::{
-        OrchestrationContext, OrchestrationRegistry,
-        runtime::{Runtime, registry::ActivityRegistry},
-    },
+    ActivityRegistry, Entity, EntityContext, EntityId, ErrorKind, Hub, HubBuilder, InstanceState,
+    OrchestrationContext, OrchestrationRegistry, Query, Queues, Role, Runtime, Store,
 };
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
@@ -184,8 +180,8 @@ async fn signals_are_applied_once_and_in_order_across_hand_overs() {
     }
     let expected = Vec::from_iter((0..600).map(|number| number.to_string()));
     assert_eq!(settled(&client, "a").await, expected);
-    let executions = client.client().list_executions("@log@a").await.unwrap();
-    assert_eq!(executions.len(), 1, "earlier states are not kept");
+    let executions = client.executions("@log@a").await.unwrap();
+    assert!(executions.is_empty(), "earlier states are not kept");
 }
 
 #[tokio::test(start_paused = true)]
@@ -201,7 +197,8 @@ async fn each_call_gets_its_own_reply_and_leaves_nothing_behind() {
     counts.sort();
     assert_eq!(counts, Vec::from_iter((1..=100).map(Ok)));
     sleep(Duration::from_secs(5)).await;
-    let left: Vec<_> = client.list(Query::all()).try_collect().await.unwrap();
+    assert_eq!(client.list(Query::all()).count().await, 0);
+    let left: Vec<_> = client.list(Query::entities()).try_collect().await.unwrap();
     assert_eq!(Vec::from_iter(left.iter().map(|s| &*s.id)), ["@log@a"]);
 }
 
@@ -231,6 +228,7 @@ async fn an_entity_signals_another_and_starts_an_orchestration() {
     let Worker(hub, _runtime) = Site::new().worker().await;
     let forward = Do::Forward("b".into());
     hub.signal_entity(&log("a"), &forward).await.unwrap();
+    sleep(Duration::from_secs(1)).await;
     soon(hub.wait("started-by-entity")).await;
     let mut entries = settled(&hub, "b").await;
     entries.sort();
@@ -244,7 +242,8 @@ async fn a_failed_operation_changes_nothing_and_spares_its_neighbours() {
     let operations = [push(1), Do::Refuse, Do::Panic, push(2)];
     let signals = operations.iter().map(|o| hub.signal_entity(&entity, o));
     try_join_all(signals).await.unwrap();
-    hub.cancel(entity.instance_id(), "ignored").await.unwrap();
+    let refusal = hub.cancel(entity.instance_id(), "").await.unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::InvalidInput);
     let reply = soon(hub.call_entity(&entity, &Do::Panic)).await;
     assert_eq!(reply, Err("the operation panicked".into()));
     assert_eq!(settled(&hub, "a").await, ["1", "2"]);
@@ -267,29 +266,39 @@ async fn an_operation_whose_state_cannot_be_stored_fails_alone() {
 
 #[tokio::test(start_paused = true)]
 async fn a_signal_that_the_code_cannot_take_is_parked_until_it_can() {
-    for builder in [Hub::builder("hub").entity::<Log>(), Hub::builder("hub")] {
-        let site = Site::new();
-        let (worker, entity) = (
-            site.worker_with(builder).await,
-            EntityId::<LaterLog>::new("a"),
-        );
-        worker.0.signal_entity(&entity, &7).await.unwrap();
-        sleep(Duration::from_secs(400)).await;
-        let [parked] = &worker.0.parked().await.unwrap()[..] else {
-            panic!("one message should be parked");
-        };
-        worker.stop().await;
+    let (site, entity) = (Site::new(), EntityId::<LaterLog>::new("a"));
+    let worker = site.worker().await;
+    worker.0.signal_entity(&entity, &7).await.unwrap();
+    sleep(Duration::from_secs(400)).await;
+    let [parked] = &worker.0.parked().await.unwrap()[..] else {
+        panic!("one message should be parked");
+    };
+    worker.stop().await;
 
-        let later = site
-            .worker_with(Hub::builder("hub").entity::<LaterLog>())
-            .await;
-        later.0.replay_parked(&parked.id).await.unwrap();
-        sleep(Duration::from_secs(5)).await;
-        assert_eq!(
-            later.0.entity_state(&entity).await.unwrap().unwrap().0,
-            ["7"]
-        );
-    }
+    let later = site
+        .worker_with(Hub::builder("hub").entity::<LaterLog>())
+        .await;
+    later.0.replay_parked(&parked.id).await.unwrap();
+    sleep(Duration::from_secs(5)).await;
+    assert_eq!(
+        later.0.entity_state(&entity).await.unwrap().unwrap().0,
+        ["7"]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_entity_of_an_unknown_type_is_blocked_until_that_is_registered() {
+    let site = Site::new();
+    let worker = site.worker_with(Hub::builder("hub")).await;
+    worker.0.signal_entity(&log("a"), &push(7)).await.unwrap();
+    sleep(Duration::from_secs(400)).await;
+    let status = worker.0.status("@log@a").await.unwrap().unwrap();
+    assert_eq!(status.state, InstanceState::Blocked);
+    assert!(status.reason.unwrap().contains("not registered"));
+    assert_eq!(worker.0.parked().await.unwrap(), []);
+    worker.stop().await;
+
+    assert_eq!(settled(&site.worker().await.0, "a").await, ["7"]);
 }
 
 #[tokio::test(start_paused = true)]

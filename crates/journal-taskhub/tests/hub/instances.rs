@@ -8,12 +8,24 @@ use std::{
     time::SystemTime,
 };
 
-use journal_conformance::faults::Request;
+use journal_conformance::faults::{Faults, Request};
 use journal_core::{JournalId, MetadataChange};
-use journal_taskhub::{ErrorKind, Hub, HubBuilder, InstanceState, Query, Role, clock::ManualClock};
+use journal_taskhub::{
+    ErrorKind, Hub, HubBuilder, InstanceState, Query, Role, StartOptions, clock::ManualClock,
+};
 use tokio::time::sleep;
 
 use crate::rig::{Rig, builder, eventually, listed, result, run, seconds};
+
+fn count_reads(faults: &Faults) -> Arc<AtomicUsize> {
+    let reads = Arc::new(AtomicUsize::new(0));
+    let counted = Arc::clone(&reads);
+    faults.set_rule(move |request| {
+        counted.fetch_add((request == Request::Read).into(), Ordering::Relaxed);
+        None
+    });
+    reads
+}
 
 #[tokio::test(start_paused = true)]
 async fn hubs_of_different_names_share_nothing() {
@@ -63,7 +75,7 @@ async fn opening_names_what_is_wrong() {
 
     let (manifest, newer) = (
         JournalId::new("taskhubs/test/hub").unwrap(),
-        MetadataChange::new().set("version", "2"),
+        MetadataChange::new().set("version", "3"),
     );
     rig.store.update_metadata(&manifest, newer).await.unwrap();
     assert_eq!(failure(builder()).await.kind(), ErrorKind::FormatMismatch);
@@ -133,7 +145,7 @@ async fn status_is_queried_by_state_prefix_and_time_without_histories() {
     for (id, orchestration) in [
         ("a-failed", "Fail"),
         ("b-running", "Collect"),
-        ("b-pending", "Unknown"),
+        ("b-blocked", "Unknown"),
     ] {
         worker
             .hub
@@ -141,24 +153,33 @@ async fn status_is_queried_by_state_prefix_and_time_without_histories() {
             .await
             .unwrap();
     }
+    let later = StartOptions::new().at(time.now() + seconds(100));
+    let pending = worker.hub.start_with("b-pending", "Echo", "", later);
+    pending.await.unwrap();
     sleep(seconds(2)).await;
 
-    let (store, faults) = journal_conformance::faults::Faults::wrap(&rig.store);
+    let (store, faults) = Faults::wrap(&rig.store);
     let client = builder()
         .role(Role::Client)
         .open(&store, &rig.queues())
         .await
         .unwrap();
-    faults.set_rule(|request| {
-        assert_ne!(request, Request::Read);
-        None
-    });
+    let reads = count_reads(&faults);
+    client.status("b-running").await.unwrap().unwrap();
+    assert_eq!(reads.load(Ordering::Relaxed), 0);
+    // The index of so few is in the partitions' own journals.
+    assert_eq!(listed(&client, Query::all()).await.len(), 5);
+    assert_eq!(
+        reads.load(Ordering::Relaxed),
+        client.partition_count() as usize
+    );
     for hub in [&worker.hub, &client] {
         let of = |state| listed(hub, Query::all().state(state));
         assert_eq!(of(InstanceState::Completed).await, ["a-done"]);
         assert_eq!(of(InstanceState::Failed).await, ["a-failed"]);
         assert_eq!(of(InstanceState::Running).await, ["b-running"]);
         assert_eq!(of(InstanceState::Pending).await, ["b-pending"]);
+        assert_eq!(of(InstanceState::Blocked).await, ["b-blocked"]);
         assert_eq!(
             listed(hub, Query::all().prefix("a-").created_from(between)).await,
             ["a-failed"]
@@ -219,12 +240,7 @@ async fn history_is_cached_until_it_is_idle_or_the_cache_is_full() {
         let rig = Rig::new();
         let worker = rig.worker(settings).await;
         sleep(seconds(1)).await;
-        let reads = Arc::new(AtomicUsize::new(0));
-        let counted = Arc::clone(&reads);
-        worker.faults.set_rule(move |request| {
-            counted.fetch_add((request == Request::Read).into(), Ordering::Relaxed);
-            None
-        });
+        let reads = count_reads(&worker.faults);
         worker
             .hub
             .start_with_id("one", "Collect", "3")
@@ -244,13 +260,16 @@ async fn history_is_cached_until_it_is_idle_or_the_cache_is_full() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn cancelling_stops_the_activity_and_fails_the_instance() {
+async fn cancelling_stops_the_activity_and_ends_the_instance() {
     let rig = Rig::new();
     let hub = &rig.worker(builder()).await.hub;
     hub.start_with_id("one", "Call", "Linger").await.unwrap();
     eventually(async || rig.log().len() == 1).await;
     hub.cancel("one", "no longer wanted").await.unwrap();
-    assert_eq!(hub.wait("one").await.unwrap().state, InstanceState::Failed);
+    assert_eq!(
+        hub.wait("one").await.unwrap().state,
+        InstanceState::Cancelled
+    );
     assert!(
         hub.output("one")
             .await
@@ -276,9 +295,9 @@ async fn a_lone_worker_waits_for_no_poll_and_sends_nothing() {
     assert_eq!(run(&hub, "root", "Family", "8").await, "0,1,2,3,4,5,6,7");
     assert!(started.elapsed().as_millis() < 50);
     assert_eq!(run(&hub, "asks", "Call", "Caller").await, "Call");
-    let metrics = hub.client().get_system_metrics().await.unwrap();
+    let counts = hub.count(Query::all()).await.unwrap();
     assert_eq!(
-        (metrics.completed_instances, metrics.running_instances),
-        (10, 0)
+        (counts.of(InstanceState::Completed), counts.workflows()),
+        (10, 10)
     );
 }

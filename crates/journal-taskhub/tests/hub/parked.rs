@@ -1,13 +1,9 @@
-//! Messages that cannot be delivered.
+//! Messages that cannot be delivered, and work that cannot be done.
 
-use std::{sync::Arc, time::Duration};
-
-use duroxide::{
-    OrchestrationRegistry,
-    runtime::{Runtime, UnregisteredBackoffConfig, registry::ActivityRegistry},
-};
 use journal_core::{JournalId, OpenOptions};
-use journal_taskhub::{ErrorKind, Hub, InstanceState, ParkedMessage};
+use journal_taskhub::{
+    ActivityRegistry, ErrorKind, Hub, InstanceState, OrchestrationRegistry, ParkedMessage,
+};
 use tokio::time::sleep;
 
 use crate::rig::{Rig, builder, eventually, orchestrations, result, run, seconds};
@@ -18,46 +14,36 @@ async fn the_parked(hub: &Hub) -> ParkedMessage {
     parked
 }
 
-/// A runtime that knows no activities.
-async fn incomplete(hub: &Hub, orchestrations: OrchestrationRegistry) -> Arc<Runtime> {
-    let mut options = hub.runtime_options();
-    options.unregistered_backoff = UnregisteredBackoffConfig {
-        base_delay: Duration::ZERO,
-        max_delay: Duration::ZERO,
-    };
-    Runtime::start_with_options(
-        hub.provider(),
-        ActivityRegistry::builder().build(),
-        orchestrations,
-        options,
-    )
-    .await
+/// Why an instance is blocked, once it is.
+async fn blockage(hub: &Hub, id: &str) -> String {
+    let status = async || hub.status(id).await.unwrap().unwrap();
+    eventually(async || status().await.state == InstanceState::Blocked).await;
+    assert_eq!(hub.parked().await.unwrap(), []);
+    status().await.reason.unwrap()
 }
 
 #[tokio::test(start_paused = true)]
-async fn work_that_nobody_has_registered_is_parked_and_runs_when_replayed() {
+async fn work_that_nobody_has_registered_is_blocked_until_somebody_has() {
     let cases = [
-        (
-            OrchestrationRegistry::builder().build(),
-            InstanceState::Pending,
-            "orchestration",
-        ),
-        (orchestrations(), InstanceState::Running, "activity"),
+        (OrchestrationRegistry::builder().build(), "orchestration"),
+        (orchestrations(), "activity"),
     ];
-    for (known, state, missing) in cases {
+    for (known, missing) in cases {
         let rig = Rig::new();
         let hub = rig.open(builder()).await;
-        let runtime = incomplete(&hub, known).await;
+        let runtime = hub
+            .start_runtime(ActivityRegistry::builder().build(), known)
+            .await;
         hub.start_with_id("one", "Echo", "hello").await.unwrap();
-        let parked = the_parked(&hub).await;
-        assert_eq!(parked.instance.as_deref(), Some("one"));
-        assert!(parked.reason.contains("10 times") && parked.reason.contains(missing));
-        assert_eq!(hub.status("one").await.unwrap().unwrap().state, state);
+        let reason = blockage(&hub, "one").await;
+        assert!(
+            reason.contains("not registered") && reason.contains(missing),
+            "{reason}"
+        );
         runtime.shutdown(Some(0)).await;
         hub.shutdown().await.unwrap();
 
         let (_worker, client) = (rig.worker(builder()).await, rig.client().await);
-        client.replay_parked(&parked.id).await.unwrap();
         assert_eq!(result(&client, "one").await, "hello");
         assert_eq!(client.parked().await.unwrap(), []);
     }
@@ -68,7 +54,8 @@ async fn what_cannot_be_decoded_is_parked_without_its_text_and_can_be_discarded(
     for garbage in [
         "secret",
         r#"{"version":1,"content":"secret"}"#,
-        r#"{"version":2}"#,
+        r#"{"version":2,"content":"secret"}"#,
+        r#"{"version":3}"#,
     ] {
         let rig = Rig::new();
         let (_worker, client) = (
@@ -117,36 +104,47 @@ async fn an_event_waits_a_while_for_its_instance_and_is_then_parked() {
     assert_eq!(result(hub, "late").await, "too early");
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_turn_that_crashes_its_worker_is_parked_in_the_end() {
-    let rig = Rig::new();
-    let settings = || {
-        builder()
-            .partitions(1)
-            .max_attempts(2)
-            .lease_duration(seconds(3))
-    };
-    let mut deliveries = 0;
+/// On the real clock, as Tokio's paused one stands still while a turn runs.
+#[tokio::test]
+async fn a_turn_that_crashes_its_worker_is_blocked_in_the_end() {
+    let (rig, mut deliveries) = (Rig::new(), 0);
+    let settings = builder()
+        .partitions(1)
+        .max_attempts(2)
+        .lease_duration(seconds(1));
     for life in 0..5 {
-        let hub = rig.open(settings()).await;
-        if life == 0 {
-            hub.start_with_id("one", "Echo", "").await.unwrap();
-        }
-        let turn = hub
-            .provider()
-            .fetch_orchestration_item(seconds(60), seconds(10), None)
+        let hub = rig.open(settings.clone()).await;
+        let (began, mut turns) = tokio::sync::mpsc::unbounded_channel();
+        // The turn lasts for as long as the sender that it hands out.
+        let hang = move |_, input| {
+            let (alive, death) = std::sync::mpsc::channel::<()>();
+            began.send(alive).unwrap();
+            death.recv().unwrap_err();
+            async { Ok(input) }
+        };
+        let code = OrchestrationRegistry::builder()
+            .register("Hang", hang)
+            .build();
+        let runtime = hub
+            .start_runtime(ActivityRegistry::builder().build(), code)
             .await;
-        deliveries += usize::from(turn.unwrap().is_some());
+        if life == 0 {
+            hub.start_with_id("one", "Hang", "").await.unwrap();
+        }
+        let turn = tokio::select! {
+            turn = turns.recv() => turn,
+            _ = blockage(&hub, "one") => break,
+        };
+        deliveries += 1;
+        drop((runtime, hub, turn));
     }
     // The first delivery is not stored, which is what keeps the usual one free.
     assert_eq!(deliveries, 3);
-    assert_eq!(
-        the_parked(&rig.client().await).await.instance.as_deref(),
-        Some("one")
-    );
+    let reason = blockage(&rig.client().await, "one").await;
+    assert!(reason.contains("ended in 2 of its turns"), "{reason}");
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_damaged_history_is_an_error_and_its_messages_wait_for_the_repair() {
     let rig = Rig::new();
     let hub = &rig.worker(builder().max_attempts(1)).await.hub;
@@ -179,8 +177,15 @@ async fn a_damaged_history_is_an_error_and_its_messages_wait_for_the_repair() {
         ErrorKind::Damaged
     );
     hub.enqueue_event("one", "events", "kept").await.unwrap();
-    let parked = the_parked(hub).await;
-    assert!(parked.reason.contains("cut short"));
+    sleep(seconds(100)).await;
+    assert!(
+        hub.status("one")
+            .await
+            .unwrap_err()
+            .message()
+            .contains("cut short")
+    );
+    assert_eq!(hub.parked().await.unwrap(), []);
     journal.replace(whole).await.unwrap();
     eventually(async || {
         hub.history("one", None).await.is_ok() || {
@@ -189,6 +194,5 @@ async fn a_damaged_history_is_an_error_and_its_messages_wait_for_the_repair() {
         }
     })
     .await;
-    hub.replay_parked(&parked.id).await.unwrap();
     assert_eq!(result(hub, "one").await, "kept");
 }

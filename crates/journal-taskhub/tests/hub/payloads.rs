@@ -20,8 +20,8 @@ async fn a_large_payload_is_compressed_fetched_and_purged_with_its_instance() {
     let client = rig.client().await;
     assert!(run(&client, "large", "Echo", &large()).await == large());
     worker.hub.flush().await.unwrap();
-    // Four events and the output; those of the messages and the activity are gone.
-    assert_eq!(rig.journals("payloads/large/").await.len(), 5);
+    // One for each event; those of the messages and the activity are gone.
+    assert_eq!(rig.journals("payloads/large/").await.len(), 4);
     for id in [
         rig.journals("payloads/").await,
         rig.journals("instances/large").await,
@@ -39,7 +39,7 @@ async fn a_large_payload_is_compressed_fetched_and_purged_with_its_instance() {
 async fn an_envelope_too_large_for_the_queue_travels_by_reference() {
     let rig = Rig::new();
     rig.open(builder()).await.shutdown().await.unwrap();
-    let (client, quotes) = (rig.client().await, "\"".repeat(20 << 10));
+    let (client, quotes) = (rig.client().await, "\"".repeat(40 << 10));
     client.start_with_id("one", "Echo", &quotes).await.unwrap();
     assert_eq!(rig.journals("transit/").await.len(), 1);
     let _worker = rig.worker(builder()).await;
@@ -53,11 +53,9 @@ async fn continuing_as_new_keeps_a_bounded_number_of_executions_and_payloads() {
     let hub = &rig.worker(builder().keep_executions(Some(3))).await.hub;
     assert!(run(hub, "loop", "Loop", &format!("20 {}", large())).await == large());
     hub.flush().await.unwrap();
-    assert_eq!(
-        hub.client().list_executions("loop").await.unwrap(),
-        [19, 20, 21]
-    );
-    assert_eq!(rig.journals("payloads/").await.len(), 3 * 3);
+    assert_eq!(hub.executions("loop").await.unwrap(), [19, 20, 21]);
+    // Three inputs, the output, and the first input for a restart.
+    assert_eq!(rig.journals("payloads/").await.len(), 5);
     let client = rig.client().await;
     assert_eq!(client.history("loop", Some(19)).await.unwrap().len(), 2);
     assert_eq!(

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use journal_conformance::faults::{Fault, Request};
-use journal_taskhub::{ErrorKind, Query, clock::ManualClock};
+use journal_taskhub::{Answer, ErrorKind, Query, clock::ManualClock};
 use tokio::time::sleep;
 
 use crate::rig::{Rig, builder, eventually, listed, run, seconds};
@@ -22,7 +22,7 @@ async fn a_client_purges_a_tree_that_spans_workers() {
         .remove(0);
     assert!(
         client
-            .purge(&child, true)
+            .purge(&child, false)
             .await
             .unwrap_err()
             .message()
@@ -43,16 +43,18 @@ async fn only_force_purges_what_has_not_finished() {
     let rig = Rig::new();
     let hub = &rig.worker(builder()).await.hub;
     hub.start_with_id("waiting", "Deadline", "").await.unwrap();
-    hub.start_with_id("pending", "Unknown", "").await.unwrap();
+    hub.start_with_id("blocked", "Unknown", "").await.unwrap();
     run(hub, "done", "Echo", "").await;
     assert_eq!(hub.purge_finished(Query::all()).await.unwrap().instances, 1);
-    for id in ["waiting", "pending"] {
+    for (id, messages) in [("waiting", 0), ("blocked", 1)] {
         assert_eq!(
             hub.purge(id, false).await.unwrap_err().kind(),
             ErrorKind::InvalidInput
         );
-        assert_eq!(hub.purge(id, true).await.unwrap().messages, 1);
+        assert_eq!(hub.purge(id, true).await.unwrap().messages, messages);
     }
+    let partitions = hub.partitions().await.unwrap();
+    assert!(partitions.iter().all(|it| it.timers + it.messages == 0));
     assert!(listed(hub, Query::all()).await.is_empty());
 }
 
@@ -65,15 +67,8 @@ async fn a_purge_that_a_crash_interrupts_is_finished_by_the_next_owner() {
     worker
         .faults
         .set_rule(|request| (request == Request::Delete).then_some(Fault::Refuse));
-    assert_eq!(
-        worker
-            .hub
-            .purge_finished(Query::all())
-            .await
-            .unwrap()
-            .instances,
-        5
-    );
+    let unfinished = worker.hub.purge_finished(Query::all()).await.unwrap_err();
+    assert_eq!(unfinished.kind(), ErrorKind::OutcomeUnknown);
     worker.crash().await;
     assert_eq!(rig.journals("instances/").await.len(), 5);
 
@@ -121,20 +116,8 @@ async fn a_client_prunes_executions() {
     let rig = Rig::new();
     let (_worker, client) = (rig.worker(builder()).await, rig.client().await);
     run(&client, "loop", "Loop", "4 x").await;
-    let options = duroxide::providers::PruneOptions {
-        keep_last: Some(2),
-        completed_before: None,
-    };
-    let pruned = client
-        .client()
-        .prune_executions("loop", options)
-        .await
-        .unwrap();
-    assert_eq!(pruned.executions_deleted, 3);
-    assert_eq!(
-        client.client().list_executions("loop").await.unwrap(),
-        [4, 5]
-    );
+    assert_eq!(client.prune("loop", 2).await.unwrap(), Answer::Accepted);
+    assert_eq!(client.executions("loop").await.unwrap(), [4, 5]);
 }
 
 #[tokio::test(start_paused = true)]

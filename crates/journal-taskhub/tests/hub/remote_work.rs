@@ -2,9 +2,8 @@
 
 use std::collections::HashSet;
 
-use duroxide::providers::TagFilter;
 use futures_util::future::join_all;
-use journal_taskhub::{HubBuilder, Role};
+use journal_taskhub::{HubBuilder, Role, TagFilter};
 use tokio::time::{Instant, sleep};
 
 use crate::rig::{Rig, Worker, builder, eventually, result, run, seconds};
@@ -49,16 +48,10 @@ async fn a_tag_reaches_a_worker_that_takes_it() {
     sleep(seconds(100)).await;
     assert_eq!(rig.log(), []);
     let gpu = rig
-        .worker_with(helper(), |options| {
-            options.worker_tag_filter = TagFilter::tags(["gpu"])
-        })
+        .worker(helper().activity_tags(TagFilter::tags(["gpu"])))
         .await;
     assert_eq!(result(hub, "gpu").await, "gpu");
-    let any = rig
-        .worker_with(helper(), |options| {
-            options.worker_tag_filter = TagFilter::Any
-        })
-        .await;
+    let any = rig.worker(helper().activity_tags(TagFilter::Any)).await;
     assert_eq!(run(hub, "odd", "Tagged", "a/b c").await, "a/b c");
     let workers = Vec::from_iter(rig.log().into_iter().map(|(worker, _)| worker));
     assert_eq!(workers, [gpu.hub.worker_id(), any.hub.worker_id()]);
@@ -99,7 +92,7 @@ async fn the_activity_of_a_crashed_worker_runs_again_even_if_its_offer_is_lost()
         doomed.crash().await;
         if loses_offer {
             rig.queues()
-                .queue("taskhubs/test/work")
+                .queue("taskhubs/test/offers")
                 .unwrap()
                 .remove()
                 .await

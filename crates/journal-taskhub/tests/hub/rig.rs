@@ -5,15 +5,14 @@ use std::{
     time::Duration,
 };
 
-use duroxide::{
-    ActivityContext, OrchestrationContext, OrchestrationRegistry,
-    runtime::{Runtime, RuntimeOptions, registry::ActivityRegistry},
-};
 use futures_util::TryStreamExt;
 use journal_conformance::faults::Faults;
 use journal_core::ListOptions;
 use journal_queue::MemoryQueues;
-use journal_taskhub::{Hub, HubBuilder, InstanceState, Query, Queues, Role, Store};
+use journal_taskhub::{
+    ActivityContext, ActivityRegistry, Hub, HubBuilder, InstanceState, OrchestrationContext,
+    OrchestrationRegistry, Query, Queues, Role, Runtime, Store,
+};
 use tokio::time::{sleep, timeout};
 
 /// Long, because most tests run on Tokio's paused clock.
@@ -65,23 +64,10 @@ impl Rig {
     }
 
     pub(crate) async fn worker(&self, builder: HubBuilder) -> Worker {
-        self.worker_with(builder, |_| {}).await
-    }
-
-    pub(crate) async fn worker_with(
-        &self,
-        builder: HubBuilder,
-        tune: impl FnOnce(&mut RuntimeOptions),
-    ) -> Worker {
         let (store, faults) = Faults::wrap(&self.store);
         let hub = builder.open(&store, &self.queues()).await.unwrap();
-        let mut options = hub.runtime_options();
-        options.observability.log_level = "off".into();
-        tune(&mut options);
         let activities = activities(hub.worker_id(), &self.log);
-        let runtime =
-            Runtime::start_with_options(hub.provider(), activities, orchestrations(), options)
-                .await;
+        let runtime = hub.start_runtime(activities, orchestrations()).await;
         Worker {
             hub,
             faults,

@@ -160,6 +160,7 @@ async fn a_second_deployment_stands_by_until_the_first_has_gone() {
 async fn events_take_effect_once_and_in_order_however_the_queue_delivers() {
     let rig = Rig::new();
     let client = client_of_unserved_hub(&rig).await;
+    let sent = Instant::now();
     client.start_with_id("one", "Collect", "6").await.unwrap();
     for event in 0..5 {
         client
@@ -174,7 +175,7 @@ async fn events_take_effect_once_and_in_order_however_the_queue_delivers() {
             depth(&client).await.messages,
             depth(&client).await.oldest_age
         ),
-        (6, Some(seconds(7)))
+        (6, Some(sent.elapsed()))
     );
 
     // A dead receiver hides the originals. Copies of the later ones come first, and backwards.
@@ -212,12 +213,7 @@ async fn a_client_reads_a_running_instance_at_most_a_publish_interval_late() {
     for count in 1..4 {
         client.enqueue_event("one", "events", "").await.unwrap();
         sleep(std::time::Duration::from_millis(1100)).await;
-        let (status, _) = client
-            .provider()
-            .get_custom_status("one", 0)
-            .await
-            .unwrap()
-            .unwrap();
+        let status = client.custom_status("one").await.unwrap();
         assert_eq!(status, Some(count.to_string()));
     }
 }
