@@ -12,6 +12,7 @@ use std::{
 use futures_util::future::join_all;
 use journal_core::{ErrorKind, Result, backend::Pacing};
 use journal_queue::{Delivery, Message, Queue};
+use parking_lot::Mutex;
 use tokio::{
     sync::mpsc,
     time::{Instant, sleep, timeout},
@@ -51,6 +52,8 @@ struct Inbox {
     deletions: TaskTracker,
     /// When the latest envelope was sent that has been applied with none left waiting.
     heard: Arc<AtomicU64>,
+    in_order_from: Arc<Mutex<Instant>>,
+    repeated_receives: u64,
     replies: mpsc::UnboundedSender<Addressed>,
 }
 
@@ -67,7 +70,14 @@ pub(super) async fn receive(
     let queue = env.control_queue(partition.index)?;
     let (heard, (replies, to_send)) = (Arc::default(), mpsc::unbounded_channel());
     node.spawn(send_replies(Arc::clone(&env), to_send));
-    partition.spawn(node.keep_watermark(Arc::clone(&partition), queue.clone(), Arc::clone(&heard)));
+    // Until then an earlier owner may be hiding messages, which later ones overtake.
+    let in_order_from = Arc::new(Mutex::new(Instant::now() + env.settings.visibility));
+    partition.spawn(node.keep_watermark(
+        Arc::clone(&partition),
+        queue.clone(),
+        Arc::clone(&heard),
+        Arc::clone(&in_order_from),
+    ));
     let mut receiver = queue.receiver(env.settings.receiver())?;
     let mut inbox = Inbox {
         env,
@@ -76,6 +86,8 @@ pub(super) async fn receive(
         waiting: Vec::new(),
         deletions: TaskTracker::new(),
         heard,
+        in_order_from,
+        repeated_receives: 0,
         replies,
     };
     loop {
@@ -88,7 +100,10 @@ pub(super) async fn receive(
         match batch {
             Ok(batch) => inbox.take(batch).await,
             Err(error) if error.kind() == ErrorKind::Closed => break,
-            Err(error) => report("receive", &error),
+            Err(error) => {
+                report("receive", &error);
+                inbox.distrust_order();
+            }
         }
     }
     let last = timeout(LAST_CALL, receiver.next()).await;
@@ -134,9 +149,8 @@ impl Node {
         partition: Arc<Partition>,
         queue: Queue,
         heard: Arc<AtomicU64>,
+        in_order_from: Arc<Mutex<Instant>>,
     ) {
-        // Until then an earlier owner may be hiding messages, which later ones overtake.
-        let mut in_order_from = Instant::now() + self.env.settings.visibility;
         loop {
             let time = partition.begin_watermark().await;
             for sender in self.partitions() {
@@ -144,7 +158,8 @@ impl Node {
             }
             let (mut pause, mut pacing) = (Duration::from_millis(1), Pacing::new());
             // A queue that is never empty shows its progress by what comes out of it.
-            while heard.load(Ordering::Relaxed) <= time || Instant::now() < in_order_from {
+            while heard.load(Ordering::Relaxed) <= time || Instant::now() < *in_order_from.lock() {
+                let distrusted_until = *in_order_from.lock();
                 match queue.depth().await {
                     Ok(depth) if depth.messages > 0 => {
                         queue.nudge();
@@ -156,7 +171,11 @@ impl Node {
                         sleep(pacing.wait_after(&error)).await;
                     }
                     _ => {
-                        in_order_from = Instant::now();
+                        let mut from = in_order_from.lock();
+                        // Unless a receive has failed since the queue was asked.
+                        if *from == distrusted_until {
+                            *from = Instant::now();
+                        }
                         break;
                     }
                 }
@@ -177,10 +196,22 @@ async fn give_back(queue: &Queue, mut messages: Vec<Message>) {
 }
 
 impl Inbox {
+    /// A receive that fails may have hidden messages. They come again after their time-out, and
+    /// until the queue has given them out, later ones prove nothing.
+    fn distrust_order(&self) {
+        let settings = &self.env.settings;
+        *self.in_order_from.lock() = Instant::now() + settings.visibility + settings.max_poll;
+    }
+
     async fn take(&mut self, batch: Vec<Delivery>) {
+        if self.repeated_receives != self.queue.repeated_receives() {
+            self.repeated_receives = self.queue.repeated_receives();
+            self.distrust_order();
+        }
         for delivery in batch {
             if let Err(error) = self.unpack(delivery).await {
                 report("receive", &error);
+                self.distrust_order();
             }
         }
         let (mut accepted, mut last, mut owed) = (Vec::new(), 0, Vec::new());
