@@ -8,13 +8,10 @@ use std::{
 
 use futures_util::TryStreamExt;
 use journal_conformance::history::Breach;
-use journal_taskhub::{
-    Hub, InstanceState, Query, Result,
-    duroxide::{Event, EventKind, build_child_instance_id},
-};
+use journal_taskhub::{EventKind, HistoryEvent, Hub, InstanceState, Query, Result};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::orders::{Order, Receipt, Resends, TILLS, Till, digest, reversed, till};
+use super::orders::{Order, Receipt, TILLS, Till, digest, reversed, till};
 
 const LOOK_AGAIN: Duration = Duration::from_millis(250);
 
@@ -30,17 +27,11 @@ pub(crate) struct Audit {
 }
 
 impl Audit {
-    /// Waits for one order to finish, and goes through its result and histories. `resends` is
-    /// what [placing](Order::place) it said.
-    pub(crate) async fn of_order(
-        hub: &Hub,
-        order: Order,
-        resends: &Resends,
-        patience: Duration,
-    ) -> Self {
+    /// Waits for one order to finish, and goes through its result and histories.
+    pub(crate) async fn of_order(hub: &Hub, order: Order, patience: Duration) -> Self {
         let mut audit = Self::default();
         audit.receipts.insert(order, None);
-        match timeout(patience, audit.inspect(hub, order, resends)).await {
+        match timeout(patience, audit.inspect(hub, order)).await {
             Ok(Ok(())) => {}
             Ok(Err(error)) => audit.found(Breach::Lost, &order.id(), error),
             Err(_) => audit.found(Breach::Lost, &order.id(), "it never finished"),
@@ -111,15 +102,18 @@ impl Audit {
         self.findings.push((breach, format!("{id}: {fault}")));
     }
 
-    async fn inspect(&mut self, hub: &Hub, order: Order, resends: &Resends) -> Result<()> {
+    async fn inspect(&mut self, hub: &Hub, order: Order) -> Result<()> {
         let id = order.id();
         let history = self.inspect_instance(hub, &id, order.executions()).await?;
+        let is_unread = |it: &HistoryEvent| matches!(it.kind, EventKind::EventsUnread { .. });
+        if history.iter().any(is_unread) {
+            self.found(Breach::Duplicated, &id, "it had events to spare");
+        }
         for event in history {
             if let EventKind::SubOrchestrationScheduled { name, instance, .. } = event.kind
                 && name == "Part"
             {
-                let child = build_child_instance_id(&id, &instance);
-                self.inspect_instance(hub, &child, 1).await?;
+                self.inspect_instance(hub, &instance, 1).await?;
             }
         }
         let output = hub.output(&id).await?.unwrap_or_default();
@@ -131,7 +125,7 @@ impl Audit {
         if !digests.eq(receipt.digests.iter().copied()) {
             self.found(Breach::FalseOutcome, &id, "its result is wrong");
         }
-        if let Some(breach) = flaw_of_events(order, &receipt.events, resends) {
+        if let Some(breach) = flaw_of_events(order, &receipt.events) {
             self.found(breach, &id, format!("it received {:?}", receipt.events));
         }
         self.receipts.insert(order, Some(receipt));
@@ -139,7 +133,12 @@ impl Audit {
     }
 
     /// Returns the history of the last execution.
-    async fn inspect_instance(&mut self, hub: &Hub, id: &str, last: u64) -> Result<Vec<Event>> {
+    async fn inspect_instance(
+        &mut self,
+        hub: &Hub,
+        id: &str,
+        last: u64,
+    ) -> Result<Vec<HistoryEvent>> {
         self.instances.insert(id.to_owned());
         let state = hub.wait(id).await?.state;
         let mut history = Vec::new();
@@ -209,59 +208,43 @@ impl Audit {
     }
 }
 
-/// Every event arrives, in order, and again only as often as it was resent.
-fn flaw_of_events(order: Order, received: &[String], resends: &Resends) -> Option<Breach> {
-    let count = |events: &[String], event| events.iter().filter(|it| *it == event).count();
-    let (sent, mut distinct) = (order.events(), received.to_vec());
-    distinct.dedup();
-    if sent.iter().any(|it| count(received, it) == 0) {
+/// Every event arrives once, and in order.
+fn flaw_of_events(order: Order, received: &[String]) -> Option<Breach> {
+    let sent = order.events();
+    if sent.iter().any(|event| !received.contains(event)) {
         Some(Breach::Lost)
-    } else if sent
-        .iter()
-        .any(|it| count(received, it) > 1 + count(&resends.events, it))
-    {
+    } else if received.len() > sent.len() {
         Some(Breach::Duplicated)
     } else {
-        (distinct != sent).then_some(Breach::FalseOutcome)
+        (received != sent).then_some(Breach::FalseOutcome)
     }
 }
 
-/// A finished execution has one start, one end, no gap, and one answer to each thing it asked for.
-pub(crate) fn flaw_of(history: &[Event]) -> Option<(Breach, String)> {
-    use EventKind::*;
-    let mut answers = BTreeMap::<Option<u64>, u32>::new();
-    let (mut starts, mut ends) = (0, 0);
-    for (event, place) in history.iter().zip(1..) {
-        if event.event_id != place {
-            let is_repeat = event.event_id < place;
-            let breach = if is_repeat {
-                Breach::Duplicated
-            } else {
-                Breach::Lost
-            };
-            return Some((breach, format!("has event {} at {place}", event.event_id)));
-        }
-        match event.kind {
-            OrchestrationStarted { .. } => starts += 1,
-            ActivityScheduled { .. } | TimerCreated { .. } | SubOrchestrationScheduled { .. } => {
-                answers.entry(Some(place)).or_default();
-            }
-            ActivityCompleted { .. }
-            | ActivityFailed { .. }
-            | TimerFired { .. }
-            | SubOrchestrationCompleted { .. }
-            | SubOrchestrationFailed { .. } => {
-                *answers.entry(event.source_event_id).or_default() += 1;
-            }
-            _ => ends += u32::from(event.is_terminal()),
-        }
+/// A finished execution has one start and one end. It asked for each task once, with no gap in
+/// their numbers, and has one answer to each.
+pub(crate) fn flaw_of(history: &[HistoryEvent]) -> Option<(Breach, String)> {
+    let count =
+        |is_it: &dyn Fn(&EventKind) -> bool| history.iter().filter(|it| is_it(&it.kind)).count();
+    let mut counts = vec![
+        count(&|kind| matches!(kind, EventKind::OrchestrationStarted { .. })),
+        count(&EventKind::is_terminal),
+    ];
+    let tasks = history
+        .iter()
+        .filter_map(|it| it.kind.begins().or(it.kind.answers()));
+    for task in 1..=tasks.max().unwrap_or(0) {
+        counts.push(count(&|kind| kind.begins() == Some(task)));
+        counts.push(count(&|kind| kind.answers() == Some(task)));
     }
-    let mut counts = [starts, ends].into_iter().chain(answers.into_values());
-    counts.find(|count| *count != 1).map(|count| match count {
-        0 => (Breach::Lost, "lacks a start, an end or an answer".into()),
+    let count = counts.into_iter().find(|count| *count != 1)?;
+    Some(match count {
+        0 => (
+            Breach::Lost,
+            "lacks a start, an end, a task or an answer".into(),
+        ),
         _ => (
             Breach::Duplicated,
-            "repeats a start, an end or an answer".into(),
+            "repeats a start, an end, a task or an answer".into(),
         ),
     })
 }

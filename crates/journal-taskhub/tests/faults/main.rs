@@ -6,5 +6,6 @@ mod races;
 mod scenarios;
 mod shop;
 mod simulation;
+mod storm;
 mod wire;
 mod world;

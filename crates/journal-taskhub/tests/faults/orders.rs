@@ -1,15 +1,11 @@
 //! A workflow that uses every part of the hub, and whose right result follows from its number.
 //! The `hub` trial of the torture run shares this file and the audit.
 
-use std::{
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::{sync::Arc, time::Duration};
 
 use journal_taskhub::{
-    Entity, EntityContext, EntityId, Hub,
-    clock::Clock,
-    duroxide::{OrchestrationContext, OrchestrationRegistry, runtime::registry::ActivityRegistry},
+    ActivityRegistry, Entity, EntityContext, EntityId, Hub, OrchestrationContext,
+    OrchestrationRegistry,
 };
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
@@ -78,28 +74,26 @@ impl Order {
         if self.0 % 5 == 1 { 2 } else { 1 }
     }
 
-    /// Starts it and sends its events, until each is accepted.
-    pub(crate) async fn place(self, hub: &Hub) -> Resends {
-        let (id, input, mut resends) = (self.id(), self.0.to_string(), Resends::default());
+    /// Starts it and sends its events, until each is accepted. Says whether any call had to be
+    /// repeated. An event's id makes it count once, however often it is sent.
+    pub(crate) async fn place(self, hub: &Hub) -> bool {
+        let (id, input, mut was_resent) = (self.id(), self.0.to_string(), false);
         while hub.start_with_id(&id, "Order", &input).await.is_err() {
-            resends.start += 1;
+            was_resent = true;
             sleep(ACTIVITY_TIME).await;
         }
         for event in self.events() {
-            while hub.enqueue_event(&id, "events", &event).await.is_err() {
-                resends.events.push(event.clone());
+            while hub
+                .raise_event_with_id(&id, "events", &event, &event)
+                .await
+                .is_err()
+            {
+                was_resent = true;
                 sleep(ACTIVITY_TIME).await;
             }
         }
-        resends
+        was_resent
     }
-}
-
-/// The calls that had to be repeated. Each may have sent its message once more.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub(crate) struct Resends {
-    pub(crate) start: usize,
-    pub(crate) events: Vec<String>,
 }
 
 pub(crate) fn till(number: u64) -> EntityId<Till> {
@@ -119,7 +113,6 @@ pub(crate) fn digest(text: &str) -> u64 {
 
 /// `witness` hears `<order's id> <ticket>` whenever a ticket is acted on.
 pub(crate) fn code(
-    clock: Clock,
     witness: impl Fn(String) + Send + Sync + 'static,
 ) -> (ActivityRegistry, OrchestrationRegistry) {
     let witness = Arc::new(witness);
@@ -137,20 +130,14 @@ pub(crate) fn code(
             Ok(reversed(&text))
         });
     let orchestrations = OrchestrationRegistry::builder()
-        .register("Order", move |context, input| {
-            fulfil(context, input, clock.clone())
-        })
+        .register("Order", fulfil)
         .register("Part", |context: OrchestrationContext, text| async move {
             context.schedule_activity("Reverse", text).await
         });
     (activities.build(), orchestrations.build())
 }
 
-async fn fulfil(
-    context: OrchestrationContext,
-    input: String,
-    clock: Clock,
-) -> Result<String, String> {
+async fn fulfil(context: OrchestrationContext, input: String) -> Result<String, String> {
     let order = Order(input.parse().map_err(|_| "not a number")?);
     if context.execution_id() < order.executions() {
         return context.continue_as_new(input).await;
@@ -171,10 +158,7 @@ async fn fulfil(
     let digests = digests.collect::<Result<_, String>>()?;
 
     if order.0 % 4 == 1 {
-        // The engine counts from the system's clock, and the hub may be on another.
-        let due = clock.now() + Duration::from_millis(300);
-        let delay = due.duration_since(SystemTime::now()).unwrap_or_default();
-        context.schedule_timer(delay).await;
+        context.schedule_timer(Duration::from_millis(300)).await;
     }
     let mut events = Vec::new();
     while !order.events().iter().all(|event| events.contains(event)) {

@@ -8,9 +8,10 @@ use std::{
     time::Duration,
 };
 
-use duroxide::{OrchestrationContext, OrchestrationRegistry, runtime::registry::ActivityRegistry};
 use journal_conformance::faults::{Fault, Request};
-use journal_taskhub::Role;
+use journal_taskhub::{
+    ActivityRegistry, Either2, OrchestrationContext, OrchestrationRegistry, Role,
+};
 
 use crate::{
     orders::{Till, till},
@@ -33,6 +34,16 @@ fn code() -> Code {
             let first = context.dequeue_event("words").await;
             let second = context.dequeue_event("words").await;
             Ok(format!("{first:.1}{second:.1}"))
+        })
+        .register("Deadline", |context: OrchestrationContext, _| async move {
+            let (word, deadline) = (
+                context.schedule_wait("words"),
+                context.schedule_timer(LEASE / 3),
+            );
+            Ok(match context.select2(word, deadline).await {
+                Either2::First(word) => word,
+                Either2::Second(()) => "too late".into(),
+            })
         })
         .register("Heavy", |context: OrchestrationContext, _| async move {
             for _ in 0..3 {
@@ -215,4 +226,25 @@ fn a_failed_send_does_not_let_the_next_overtake_an_earlier_one() {
     failed.unwrap_err();
     say(&mut world, "two".into());
     assert_eq!(world.output("listener"), "ot");
+}
+
+#[test]
+fn an_event_that_a_failed_receive_hides_still_comes_before_its_deadline() {
+    let mut world = World::new();
+    let (worker, other_client) = (lone_worker(&mut world), world.start_client());
+    world.run(LEASE * 2);
+    start(&mut world, "listener", "Deadline", "");
+    world.run(LEASE / 10);
+    let is_hidden = fail_next(&world, worker, Call::Receive, Fault::DropReply);
+    let said = world.spawn(OBSERVER, async |hub| {
+        hub.raise_event("listener", "words", "in time").await
+    });
+    world.until("it is hidden", |_| is_hidden());
+    world.run(LEASE / 2);
+    // This is sent after the deadline, and comes out of the queue first.
+    world.call(other_client, async |hub| {
+        hub.start_with_id("other", "Echo", "").await.unwrap()
+    });
+    world.finish(said).unwrap();
+    assert_eq!(world.output("listener"), "in time");
 }

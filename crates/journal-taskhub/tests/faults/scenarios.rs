@@ -9,19 +9,19 @@ use std::{
     time::Duration,
 };
 
-use duroxide::{
-    Event, OrchestrationContext, OrchestrationRegistry, runtime::registry::ActivityRegistry,
-};
 use futures_util::{TryStreamExt, future::try_join_all};
 use journal_conformance::faults::{Fault, Request};
 use journal_queue::Queues;
-use journal_taskhub::{ErrorKind, InstanceState, InstanceStatus, Query, Role};
+use journal_taskhub::{
+    ActivityRegistry, ErrorKind, HistoryEvent, InstanceState, InstanceStatus, OrchestrationContext,
+    OrchestrationRegistry, Query, Role,
+};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use crate::{
     audit::{Audit, flaw_of},
-    orders::{Order, Resends},
+    orders::Order,
     shop::Shop,
     wire::Call,
     world::{Code, LEASE, OBSERVER, PREFIX, STEP, World},
@@ -46,11 +46,15 @@ fn reports(worker: &'static str, log: &Log) -> Code {
         context.schedule_activity("File", &text[..1]).await?;
         Ok(text)
     };
-    let orchestrations = OrchestrationRegistry::builder().register("Report", report);
+    let orchestrations = OrchestrationRegistry::builder()
+        .register("Report", report)
+        .register("Listener", |context: OrchestrationContext, _| async move {
+            Ok(context.schedule_wait("words").await)
+        });
     (activities.build(), orchestrations.build())
 }
 
-fn history_of(world: &mut World, id: &'static str) -> Vec<Event> {
+fn history_of(world: &mut World, id: &'static str) -> Vec<HistoryEvent> {
     let history = world.call(OBSERVER, async move |hub| hub.history(id, None).await);
     history.unwrap()
 }
@@ -110,7 +114,7 @@ fn a_worker_that_wakes_past_its_lease_overwrites_and_dispatches_nothing() {
 #[test]
 fn bad_messages_among_good_ones_are_parked_listed_replayed_and_discarded() {
     let mut shop = Shop::new(World::new());
-    let settings = shop.settings().partitions(1).max_attempts(2);
+    let settings = shop.settings().partitions(1).orphan_timeout(LEASE);
     let old_code = shop.hire_with(settings.clone());
     let helper = shop.hire_with(settings.role(Role::Activities));
     shop.hub(helper);
@@ -118,8 +122,8 @@ fn bad_messages_among_good_ones_are_parked_listed_replayed_and_discarded() {
     shop.call(OBSERVER, async move |hub| {
         let junk = [
             ("control/00", "\u{0}not JSON"),
-            ("control/00", r#"{"version":2}"#),
-            ("work", r#"{"version":1,"content":7}"#),
+            ("control/00", r#"{"version":99}"#),
+            ("offers", r#"{"version":2,"content":7}"#),
         ];
         for (order, (queue, body)) in (0..).map(Order).zip(junk) {
             order.place(&hub).await;
@@ -127,25 +131,30 @@ fn bad_messages_among_good_ones_are_parked_listed_replayed_and_discarded() {
             queue.send(body).await.unwrap();
         }
         hub.start_with_id("report", "Report", "").await.unwrap();
+        hub.raise_event("listener", "words", "early").await.unwrap();
         Order(3).place(&hub).await;
     });
     let mut audit = Audit::default();
-    (0..4).for_each(|number| audit.add(shop.audit(Order(number), Resends::default())));
+    (0..4).for_each(|number| audit.add(shop.audit(Order(number))));
 
     let parked = |world: &mut World| world.call(OBSERVER, async |hub| hub.parked().await.unwrap());
     shop.until("all four are parked", |world| parked(world).len() == 4);
     let reasons = [
         "is not valid JSON",
-        "has version 2",
+        "has version 99",
         "not of a form that this release knows",
-        "delivered 2 times",
+        "no instance",
     ];
     let before = parked(&mut shop);
-    let [junk @ .., unregistered] = reasons.map(|reason| {
+    let [junk @ .., orphan] = reasons.map(|reason| {
         let found = before.iter().find(|it| it.reason.contains(reason));
         found.unwrap_or_else(|| panic!("{before:?}")).clone()
     });
-    assert_eq!(unregistered.instance.as_deref(), Some("report"));
+    assert_eq!(orphan.instance.as_deref(), Some("listener"));
+
+    // Code that is not registered parks nothing.
+    let report = shop.call(OBSERVER, async |hub| hub.status("report").await);
+    assert_eq!(report.unwrap().unwrap().state, InstanceState::Blocked);
 
     // What still cannot be read comes back.
     let replayed = junk[1].id.clone();
@@ -169,8 +178,10 @@ fn bad_messages_among_good_ones_are_parked_listed_replayed_and_discarded() {
     }
     shop.start_worker(reports("a", &Log::default()));
     shop.call(OBSERVER, async move |hub| {
-        hub.replay_parked(&unregistered.id).await.unwrap();
+        hub.start_with_id("listener", "Listener", "").await.unwrap();
+        hub.replay_parked(&orphan.id).await.unwrap();
     });
+    assert_eq!(shop.output("listener"), "early");
     assert_eq!(shop.output("report").len(), 50_000);
     assert_eq!(shop.close(audit), []);
 }
@@ -208,7 +219,9 @@ fn strike_write(through_client: bool, strikes_client: bool, mut place: u32, blow
     });
     let start = world.spawn(if through_client { client } else { worker }, async |hub| {
         let large_input = "x".repeat(50_000);
-        hub.start_with_id("report", "Report", large_input).await
+        hub.start_with_id("report", "Report", large_input)
+            .await
+            .map(drop)
     });
     for _ in 0..100 {
         if !has_struck.load(Relaxed) {
@@ -294,7 +307,7 @@ fn storage_levels_off_while_a_workflow_continues_as_new() {
     };
     let mut world = World::new();
     let settings = world.settings().partitions(1);
-    let settings = settings.large_payload_bytes(bytes.min(45 << 10));
+    let settings = settings.large_payload_bytes((bytes / 2).min(45 << 10));
     let mut worker = world.start(settings.clone(), Some(code()));
     let input = cargo.clone();
     let started = world.call(worker, async |hub| {

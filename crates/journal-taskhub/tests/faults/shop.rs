@@ -11,7 +11,8 @@ use parking_lot::Mutex;
 
 use crate::{
     audit::Audit,
-    orders::{self, Order, Resends, Till},
+    orders::{self, Order, Till},
+    storm::Site,
     world::{OBSERVER, PATIENCE, Pid, World},
 };
 
@@ -32,13 +33,13 @@ impl Shop {
 
     pub(crate) fn hire_with(&mut self, settings: HubBuilder) -> Pid {
         let witnessed = Arc::clone(&self.witnessed);
-        let code = orders::code(self.time.clock(), move |it| witnessed.lock().push(it));
+        let code = orders::code(move |it| witnessed.lock().push(it));
         self.start(settings.entity::<Till>(), Some(code))
     }
 
-    pub(crate) fn audit(&mut self, order: Order, resends: Resends) -> Audit {
+    pub(crate) fn audit(&mut self, order: Order) -> Audit {
         self.call(OBSERVER, move |hub| async move {
-            Audit::of_order(&hub, order, &resends, PATIENCE / 2).await
+            Audit::of_order(&hub, order, PATIENCE / 2).await
         })
     }
 
@@ -47,6 +48,16 @@ impl Shop {
         self.call(OBSERVER, move |hub| async move {
             audit.close(&hub, &witnessed, PATIENCE / 3).await
         })
+    }
+}
+
+impl Site for Shop {
+    fn world(&mut self) -> &mut World {
+        &mut self.world
+    }
+
+    fn hire(&mut self, settings: HubBuilder) -> Pid {
+        self.hire_with(settings)
     }
 }
 

@@ -9,14 +9,13 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use duroxide::{
-    OrchestrationRegistry, TagFilter,
-    runtime::{Runtime as Engine, registry::ActivityRegistry},
-};
 use futures_util::FutureExt;
 use journal_core::{ListOptions, StoreOptions, clock::ManualClock};
 use journal_queue::MemoryQueues;
-use journal_taskhub::{Hub, HubBuilder, Role, Store};
+use journal_taskhub::{
+    ActivityRegistry, Hub, HubBuilder, OrchestrationRegistry, Role, Runtime as Engine, Store,
+    TagFilter,
+};
 use tokio::{
     runtime::{Builder, Runtime},
     sync::watch,
@@ -69,10 +68,6 @@ impl World {
     }
 
     pub(crate) fn with_queues(queues: MemoryQueues) -> Self {
-        if std::env::var_os("RUST_LOG").is_none() {
-            // Or the engine installs one that prints every retry.
-            _ = tracing::subscriber::set_global_default(tracing::subscriber::NoSubscriber::new());
-        }
         let mut world = Self {
             store: Store::in_memory().with_options(StoreOptions::new().deadline(LEASE)),
             queues,
@@ -95,6 +90,7 @@ impl World {
             .max_poll_interval(LEASE / 10)
             .max_concurrent_orchestrations(2)
             .max_concurrent_activities(3)
+            .activity_tags(TagFilter::Any)
     }
 
     pub(crate) fn start_client(&mut self) -> Pid {
@@ -124,13 +120,7 @@ impl World {
             };
             let mut engine = None;
             if let Some((activities, orchestrations)) = code {
-                let mut options = hub.runtime_options();
-                options.worker_lock_timeout = LEASE;
-                options.worker_tag_filter = TagFilter::Any;
-                let provider = hub.provider();
-                let started =
-                    Engine::start_with_options(provider, activities, orchestrations, options);
-                engine = Some(started.await);
+                engine = Some(hub.start_runtime(activities, orchestrations).await);
             }
             open.send_replace(Some((hub, engine)));
         });

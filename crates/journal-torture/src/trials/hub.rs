@@ -18,13 +18,8 @@ use std::{
 use anyhow::Result;
 use fastrand::Rng;
 use futures_util::{StreamExt, stream};
-use journal_taskhub::{
-    ErrorKind, Hub, HubBuilder,
-    clock::Clock,
-    duroxide::{TagFilter, runtime::Runtime},
-};
+use journal_taskhub::{ErrorKind, Hub, HubBuilder, TagFilter};
 use tokio::time::{Instant, sleep, sleep_until};
-use tracing::subscriber::{NoSubscriber, set_global_default};
 
 use self::{
     audit::Audit,
@@ -58,15 +53,12 @@ fn settings(name: &str, backend: Backend) -> HubBuilder {
         .max_poll_interval(lease / 8)
         // So few that activities are offered to other workers.
         .max_concurrent_activities(8)
+        .activity_tags(TagFilter::Any)
         .entity::<Till>()
 }
 
 /// Notes each ticket in a file, with one write, so that a kill leaves no half line.
 pub(super) async fn work_until_killed(place: &Place, name: &str, tickets: &Path) -> Result<()> {
-    if std::env::var_os("RUST_LOG").is_none() {
-        // Or the engine installs one that prints every retry.
-        set_global_default(NoSubscriber::new())?;
-    }
     let (store, queues) = (place.open().await?, place.open_queues().await?);
     let hub = loop {
         match settings(name, place.backend).open(&store, &queues).await {
@@ -76,14 +68,11 @@ pub(super) async fn work_until_killed(place: &Place, name: &str, tickets: &Path)
         }
     };
     let tickets = File::options().append(true).open(tickets)?;
-    let (activities, orchestrations) = orders::code(Clock::system(), move |claim| {
+    let (activities, orchestrations) = orders::code(move |claim| {
         let noted = (&tickets).write_all((claim + "\n").as_bytes());
         noted.expect("the file of tickets takes a line");
     });
-    let mut options = hub.runtime_options();
-    options.worker_tag_filter = TagFilter::Any;
-    let runtime = Runtime::start_with_options(hub.provider(), activities, orchestrations, options);
-    let _runtime = runtime.await;
+    let _runtime = hub.start_runtime(activities, orchestrations).await;
     pending().await
 }
 
@@ -142,7 +131,8 @@ pub(super) async fn run(rig: &Rig, seed: u64, count: u32) -> Result<Tally> {
 
 async fn follow(hub: &Hub, order: Order, turn: Instant, pause: Duration) -> Audit {
     sleep_until(turn).await;
-    let (resends, give_up) = (order.place(hub).await, Instant::now() + PATIENCE);
+    order.place(hub).await;
+    let give_up = Instant::now() + PATIENCE;
     // The audit's own waiting asks far more often, which would leave the workers no processor.
     while Instant::now() < give_up {
         sleep(pause).await;
@@ -151,5 +141,5 @@ async fn follow(hub: &Hub, order: Order, turn: Instant, pause: Duration) -> Audi
             break;
         }
     }
-    Audit::of_order(hub, order, &resends, PATIENCE).await
+    Audit::of_order(hub, order, PATIENCE).await
 }
