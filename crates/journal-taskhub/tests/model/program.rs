@@ -2,6 +2,8 @@
 //!
 //! Stored hubs hold these as inputs, so a field may be added only if it is left out by default.
 
+use std::time::{SystemTime, UNIX_EPOCH};
+
 use serde::{Deserialize, Serialize};
 
 /// Names one action or program of a plan.
@@ -26,6 +28,17 @@ pub(crate) enum Cue {
     /// Its data is its place among those of its name.
     Event(String),
     Cancel,
+    Terminate,
+    Suspend,
+    Resume,
+    /// These two wait until it has finished.
+    Restart,
+    LateEvent,
+    /// Of an id that nobody has started.
+    CancelNothing,
+    /// These two wait until that child exists.
+    TerminateChild(Number),
+    PurgeChild(Number),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -35,6 +48,9 @@ pub(crate) struct Program {
     pub(crate) executions: Vec<Step>,
     /// Whether it returns its log as an error.
     pub(crate) fails: bool,
+    /// An activity that it runs if it is cancelled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) compensation: Option<Number>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,12 +60,16 @@ pub(crate) enum Step {
     Join(Vec<Step>),
     /// Of two or three. The losers are dropped.
     Race(Vec<Step>),
+    /// A sequence, with these entities locked.
+    Locked(Vec<u8>, Vec<Step>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Action {
     Work(Work),
     Sleep(u64),
+    /// A sleep that logs when it is due, and gives the time at its end.
+    Timer(u64),
     Wait(String),
     Now,
     Guid,
@@ -87,6 +107,8 @@ pub(crate) enum Route {
 
 /// The events of this name use `raise_event` and `schedule_wait`, and the others the queue's names.
 pub(crate) const RAISED: &str = "raised";
+/// Nobody sends an event of this name.
+pub(crate) const NEVER: &str = "never";
 /// What an activity or a child gave, if that was not a result of its own.
 pub(crate) const CUT_SHORT: &str = "cut short";
 
@@ -94,6 +116,7 @@ pub(crate) const CUT_SHORT: &str = "cut short";
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Entry {
     Began(Number),
+    Due(Number, u64),
     Ended(Number, String),
 }
 
@@ -112,11 +135,33 @@ pub(crate) fn digest(log: &[Entry]) -> u32 {
     json(&log).bytes().fold(0x811c_9dc5, mix)
 }
 
+pub(crate) fn millis(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).unwrap().as_millis() as u64
+}
+
 pub(crate) fn json(value: &impl Serialize) -> String {
     serde_json::to_string(value).unwrap()
 }
 
 impl Work {
+    pub(crate) fn plain(millis: u64) -> Self {
+        Self {
+            millis,
+            failures: 0,
+            route: Route::Plain,
+        }
+    }
+
+    pub(crate) fn has_timeout(self) -> bool {
+        matches!(
+            self.route,
+            Route::Retried {
+                timeout: Some(_),
+                ..
+            }
+        )
+    }
+
     pub(crate) fn attempts(self) -> usize {
         match self.route {
             Route::Retried { attempts, .. } => attempts as usize,
@@ -126,18 +171,40 @@ impl Work {
 }
 
 impl Step {
-    /// Its own actions, without those of the programs that it starts.
+    /// It and the steps within it, without those of the programs that it starts.
+    pub(crate) fn steps(&self) -> Vec<&Self> {
+        let (Self::Sequence(steps)
+        | Self::Join(steps)
+        | Self::Race(steps)
+        | Self::Locked(_, steps)) = self
+        else {
+            return vec![self];
+        };
+        [self]
+            .into_iter()
+            .chain(steps.iter().flat_map(Self::steps))
+            .collect()
+    }
+
     pub(crate) fn actions(&self) -> Vec<(Number, &Action)> {
-        match self {
-            Self::Do(number, action) => vec![(*number, action)],
-            Self::Sequence(steps) | Self::Join(steps) | Self::Race(steps) => {
-                steps.iter().flat_map(Self::actions).collect()
-            }
-        }
+        let actions = self.steps().into_iter().filter_map(|step| match step {
+            Self::Do(number, action) => Some((*number, action)),
+            _ => None,
+        });
+        actions.collect()
     }
 }
 
 impl Program {
+    pub(crate) fn new(number: Number, executions: Vec<Step>) -> Self {
+        Self {
+            number,
+            executions,
+            fails: false,
+            compensation: None,
+        }
+    }
+
     /// Its instance's id, unless that is automatic.
     pub(crate) fn id(&self) -> String {
         format!("p{}", self.number)

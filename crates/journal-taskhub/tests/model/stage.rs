@@ -3,108 +3,121 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::TryStreamExt;
-use journal_taskhub::{Hub, HubBuilder, InstanceState, Query};
+use journal_taskhub::{
+    Hub, HubBuilder, InstanceState, InstanceStatus, OrchestrationRegistry, Query, testing::replay,
+};
 use parking_lot::Mutex;
 use tokio::{task::JoinHandle, time::sleep};
 
 use super::{
+    client::Client,
     facts::{Call, End, Facts},
+    flaw::Flaw,
     generator::ENTITIES,
-    program::{Cue, Plan, Program, RAISED},
-    runner::{self, Ledger, Runs, ledger},
+    program::Plan,
+    runner::{self, Deploy, Ledger, ledger},
 };
 use crate::world::{LEASE, OBSERVER, Pid, World};
 
 pub(crate) struct Stage {
     pub(crate) world: World,
     pub(crate) plan: Plan,
-    pub(crate) runs: Runs,
-    pub(crate) calls: Arc<Mutex<Vec<Call>>>,
+    /// What the workers and clients have noted so far.
+    pub(crate) noted: Arc<Mutex<Facts>>,
+    pub(crate) flaw: Option<Flaw>,
+    scripts: Vec<JoinHandle<()>>,
 }
 
 impl Stage {
     pub(crate) fn new(world: World, plan: Plan) -> Self {
-        let (runs, calls) = Default::default();
         Self {
             world,
             plan,
-            runs,
-            calls,
+            noted: Arc::default(),
+            flaw: None,
+            scripts: Vec::new(),
         }
     }
 
-    pub(crate) fn hire(&mut self, settings: HubBuilder) -> Pid {
-        let code = runner::code(&self.plan, &self.runs);
+    pub(crate) fn hire(&mut self, settings: HubBuilder, deploy: Deploy) -> Pid {
+        let code = runner::code(&self.plan, &self.noted, deploy, self.flaw);
         self.world.start(settings.entity::<Ledger>(), Some(code))
     }
 
     /// Has a process carry out what is left of a root's script.
-    pub(crate) fn direct(&mut self, root: usize, client: Pid) -> JoinHandle<()> {
-        let (root, calls) = (self.plan.roots[root].clone(), Arc::clone(&self.calls));
-        self.world.spawn(client, async move |hub| {
-            let number = root.program.number;
-            let done = calls.lock().iter().filter(|it| it.root == number).count();
-            for (place, (pause, cue)) in root.script.iter().enumerate().skip(done) {
-                sleep(Duration::from_millis(*pause)).await;
-                let earlier = root.script[..place]
-                    .iter()
-                    .filter(|it| it.1 == *cue)
-                    .count();
-                send(&hub, &root.program, cue, earlier).await;
-                calls.lock().push(Call {
-                    root: number,
-                    cue: cue.clone(),
-                    may_be_lost: *cue == Cue::Event(RAISED.into()),
-                });
-            }
-        })
+    pub(crate) fn direct(&mut self, root: usize, client: Pid) {
+        let (root, noted) = (self.plan.roots[root].clone(), Arc::clone(&self.noted));
+        let (clock, flaw, number) = (self.world.time.clock(), self.flaw, root.program.number);
+        let done = noted
+            .lock()
+            .calls
+            .iter()
+            .filter(|it| it.root == number)
+            .count();
+        self.scripts
+            .push(self.world.spawn(client, async move |hub| {
+                let client = Client {
+                    hub,
+                    clock,
+                    root: root.program,
+                    flaw,
+                };
+                for (place, (pause, cue)) in root.script.iter().enumerate().skip(done) {
+                    sleep(Duration::from_millis(*pause)).await;
+                    let earlier = root.script[..place].iter().filter(|it| it.1 == *cue);
+                    let reply = Some(client.carry_out(cue, earlier.count()).await);
+                    noted.lock().calls.push(Call {
+                        root: number,
+                        cue: cue.clone(),
+                        may_be_lost: false,
+                        reply,
+                    });
+                }
+            }));
     }
 
-    /// Waits until nothing is left to do, or patience runs out.
+    pub(crate) fn direct_all(&mut self, client: Pid) {
+        (0..self.plan.roots.len()).for_each(|root| self.direct(root, client));
+    }
+
+    /// Waits until nothing is left to do. If patience runs out, the facts show what is stuck.
     pub(crate) fn settle(&mut self) -> Facts {
         // Until it is taken over, a dead worker's partition shows what it last told.
         self.world.run(LEASE * 2);
         let mut calm = 0;
         self.world.reaches(|world| {
             world.run(LEASE / 2);
-            calm = if world.call(OBSERVER, is_at_rest) {
+            let is_over = self.scripts.iter().all(JoinHandle::is_finished);
+            calm = if is_over && world.call(OBSERVER, is_at_rest) {
                 calm + 1
             } else {
                 0
             };
             calm == 2
         });
-        let mut facts = self.world.call(OBSERVER, observe);
-        (facts.runs, facts.calls) = (self.runs.lock().clone(), self.calls.lock().clone());
+        let noted = self.noted.lock().clone();
+        let in_replay = Arc::new(Mutex::new(noted.clone()));
+        in_replay.lock().returned.clear();
+        let (_, code) = runner::code(&self.plan, &in_replay, Deploy::Good, self.flaw);
+        let mut facts = self.world.call(OBSERVER, |hub| observe(hub, code, noted));
+        facts.returned = in_replay.lock().returned.clone();
         facts
     }
 }
 
-async fn send(hub: &Hub, program: &Program, cue: &Cue, earlier: usize) {
-    let (id, data) = (&program.id(), earlier.to_string());
-    let sent = match cue {
-        Cue::Start => {
-            hub.start_with_id(id, &program.orchestration(), runner::input(program))
-                .await
-        }
-        Cue::Event(name) if name == RAISED => hub.raise_event(id, name, data).await,
-        Cue::Event(name) => hub.enqueue_event(id, name, data).await,
-        Cue::Cancel => hub.cancel(id, "by the script").await,
-    };
-    sent.unwrap();
+async fn listing(hub: &Hub) -> Vec<InstanceStatus> {
+    hub.list(Query::all().prefix("p"))
+        .try_collect()
+        .await
+        .unwrap()
 }
 
 async fn is_at_rest(hub: Hub) -> bool {
-    let listed: Vec<_> = hub
-        .list(Query::all().prefix("p"))
-        .try_collect()
-        .await
-        .unwrap();
     let partitions = hub.partitions().await.unwrap();
-    listed.iter().all(|it| it.state.is_finished())
-        && partitions
-            .iter()
-            .all(|it| it.owner.is_some() && it.messages + it.activities == 0)
+    partitions
+        .iter()
+        .all(|it| it.owner.is_some() && it.messages + it.activities == 0)
+        && listing(&hub).await.iter().all(|it| it.state.is_finished())
         && hub
             .queue_depths()
             .await
@@ -113,21 +126,26 @@ async fn is_at_rest(hub: Hub) -> bool {
             .all(|it| it.messages == 0)
 }
 
-async fn observe(hub: Hub) -> Facts {
-    let mut facts = Facts::default();
-    let listed: Vec<_> = hub
-        .list(Query::all().prefix("p"))
-        .try_collect()
-        .await
-        .unwrap();
-    for status in listed {
+async fn observe(hub: Hub, code: OrchestrationRegistry, mut facts: Facts) -> Facts {
+    for status in listing(&hub).await {
+        for execution in hub.executions(&status.id).await.unwrap() {
+            let history = hub.export(&status.id, Some(execution)).await.unwrap();
+            let refusal = replay(&code, &history).err();
+            facts.unreplayable.extend(refusal.map(|it| it.to_string()));
+        }
         let output = hub.output(&status.id).await.unwrap().unwrap_or_default();
         let is_error = status.state == InstanceState::Failed;
-        let end = match serde_json::from_str(&output) {
-            _ if !status.state.is_finished() => End::Unfinished(status.state.to_string()),
-            Ok(log) => End::Returned { log, is_error },
-            Err(_) if is_error && output.starts_with("canceled") => End::Stopped,
-            Err(_) => End::Other(format!("{} with {output}", status.state)),
+        let end = match (status.state, serde_json::from_str(&output)) {
+            (InstanceState::Cancelled, _) => End::Cancelled,
+            (InstanceState::Terminated, _) => End::Terminated,
+            (state, _) if !state.is_finished() => {
+                eprintln!("{status:?}");
+                End::Unfinished(state.to_string())
+            }
+            (_, Ok(log)) => End::Returned { log, is_error },
+            // As the first release recorded it.
+            _ if facts.is_upgraded && output.starts_with("canceled: ") => End::Cancelled,
+            _ => End::Failed(output),
         };
         facts
             .ends
@@ -139,5 +157,7 @@ async fn observe(hub: Hub) -> Facts {
         let state = hub.entity_state(&ledger(key)).await.unwrap();
         facts.ledgers.push(state.unwrap_or_default().0);
     }
+    let parked = hub.parked().await.unwrap();
+    facts.parked = parked.iter().map(|it| format!("{it:?}")).collect();
     facts
 }
