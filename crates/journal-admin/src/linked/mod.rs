@@ -58,7 +58,7 @@ impl Set {
     }
 
     /// The messages in a hub's control queues, which are accepted work that no journal has yet. Its
-    /// other queues hold only what its partitions offer again.
+    /// other queues hold only what its partitions offer again, and replies that nothing rests on.
     pub(crate) async fn queued(&self, queues: Option<&Queues>) -> Result<u64> {
         if !self.0.starts_with(HUBS) {
             return Ok(0);

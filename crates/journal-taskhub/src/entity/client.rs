@@ -99,7 +99,13 @@ impl Hub {
     /// An entity's committed state, or `None` before its first operation. It may lag as
     /// [other reads](Hub) do; a [call](Self::call_entity) never does.
     pub async fn entity_state<E: Entity>(&self, entity: &EntityId<E>) -> Result<Option<E>> {
-        let id = entity.instance_id();
+        let state = self.entity_json(entity.instance_id()).await?;
+        state.as_deref().map(text::decode).transpose()
+    }
+
+    /// The same as JSON, by the entity's [instance id](EntityId::instance_id), for a program that
+    /// lacks its type.
+    pub async fn entity_json(&self, id: &str) -> Result<Option<String>> {
         let state = self.node.with_payloads(id, |instance| async move {
             match instance.entity.as_ref().and_then(|it| it.state.as_ref()) {
                 Some(state) => state.load(&self.node.env).await.map(Some),
@@ -111,7 +117,7 @@ impl Hub {
             Err(error) if error.kind() == ErrorKind::NotFound && error.journal().is_none() => {
                 Ok(None)
             }
-            state => state?.as_deref().map(text::decode).transpose(),
+            state => state,
         }
     }
 }

@@ -2,19 +2,21 @@
 
 mod args;
 mod show;
+mod steer;
 
 use std::{fs, io, path::Path};
 
-use anyhow::{Context, Result, bail, ensure};
-use futures_util::TryStreamExt;
+use anyhow::{Context, Result, bail};
+use futures_util::{StreamExt, TryStreamExt};
 use journal_core::{Error, ErrorKind};
-use journal_taskhub::{Hub, InstanceStatus, Role, duroxide::OrchestrationStatus};
+use journal_taskhub::{Hub, InstanceStatus, Query, Role};
 use serde_json::json;
 
 pub(crate) use self::args::HubArgs;
 use self::{
-    args::{Chosen, Data, HubCommand, ParkedCommand, PurgeArgs},
+    args::{Chosen, Data, Execution, Filter, HubCommand, ParkedCommand, PurgeArgs},
     show::{Fields, Printer},
+    steer::Action,
 };
 use super::LazyStore;
 use crate::watch::counted;
@@ -22,54 +24,60 @@ use crate::watch::counted;
 pub(super) async fn run(store: &mut LazyStore, args: HubArgs) -> Result<()> {
     let unnamed = || Error::invalid_input("name the task hub with --hub, or in JOURNAL_HUB");
     let builder = Hub::builder(args.hub.ok_or_else(unnamed)?.trim()).role(Role::Client);
+    let builder = builder.answer_timeout(args.wait);
     let journals = store.existing().await?.clone();
     let hub = builder.open(&journals, &store.queues().await?).await?;
     let mut out = Printer::new(args.json);
-    carry_out(&hub, args.command, &mut out).await?;
-    Ok(out.flush()?)
+    let done = carry_out(&hub, args.command, &mut out).await;
+    // This removes the queue that the answers came through.
+    let left = hub.shutdown().await;
+    done?;
+    out.flush()?;
+    Ok(left?)
 }
 
 async fn carry_out(hub: &Hub, command: HubCommand, out: &mut Printer) -> Result<()> {
     match command {
-        HubCommand::List(filter) => {
-            let mut statuses = hub.list(filter.query());
+        HubCommand::List {
+            filter,
+            entities,
+            limit,
+        } => {
+            let all = if entities {
+                Query::entities()
+            } else {
+                Query::all()
+            };
+            let mut statuses = hub
+                .list(filter.narrow(all))
+                .take(limit.unwrap_or(usize::MAX));
             while let Some(status) = statuses.try_next().await? {
                 out.row(status)?;
             }
         }
+        HubCommand::Count(filter) => out.block(count(hub, filter).await?)?,
         HubCommand::Status { id } => out.block(describe(hub, &id).await?)?,
-        HubCommand::History { id, execution } => out.rows(hub.history(&id, execution).await?)?,
-        HubCommand::Start {
-            orchestration,
-            data,
-            id,
-        } => {
-            let input = data.read()?;
-            let id = match id {
-                Some(id) => hub
-                    .start_with_id(&id, &orchestration, input)
-                    .await
-                    .map(|()| id)?,
-                None => hub.start(&orchestration, input).await?,
-            };
-            out.row(Fields(vec![("id", json!(id))]))?;
-        }
-        HubCommand::Raise {
-            id,
-            name,
-            data,
-            queued,
-        } => {
-            let data = data.read()?;
-            check_listens(hub, &id).await?;
-            match queued {
-                true => hub.enqueue_event(&id, &name, data).await?,
-                false => hub.raise_event(&id, &name, data).await?,
+        HubCommand::History(Execution { id, execution }) => {
+            let events = hub.history(&id, execution).await?;
+            match hub.entity_json(&id).await? {
+                Some(state) => out.row(show::entity_event(state))?,
+                None => out.rows(show::events(events))?,
             }
         }
-        HubCommand::Cancel { id, reason } => {
-            check_listens(hub, &id).await?;
-            hub.cancel(&id, reason).await?;
+        HubCommand::Export(Execution { id, execution }) => {
+            out.document(&hub.export(&id, execution).await?)?;
+        }
+        HubCommand::Start(args) => steer::start(hub, args, out).await?,
+        HubCommand::Raise(args) => steer::raise(hub, args, out).await?,
+        HubCommand::Cancel(it) => Action::Cancel.take(hub, &it.id, it.reason, out).await?,
+        HubCommand::Terminate(it) => Action::Terminate.take(hub, &it.id, it.reason, out).await?,
+        HubCommand::Suspend(it) => Action::Suspend.take(hub, &it.id, it.reason, out).await?,
+        HubCommand::Resume { id } => Action::Resume.take(hub, &id, None, out).await?,
+        HubCommand::Rewind(it) => Action::Rewind.take(hub, &it.id, it.reason, out).await?,
+        HubCommand::Restart { id } => Action::Restart.take(hub, &id, None, out).await?,
+        HubCommand::Reindex => {
+            hub.reindex().await?;
+            eprintln!("queued: each partition's owner rebuilds its part of the index");
         }
         HubCommand::Purge(args) => out.block(purge(hub, args).await?)?,
         HubCommand::Queues => out.rows(hub.queue_depths().await?)?,
@@ -88,13 +96,13 @@ async fn carry_out(hub: &Hub, command: HubCommand, out: &mut Printer) -> Result<
     Ok(())
 }
 
+fn not_found(id: &str) -> Error {
+    let message = format!("instance {id:?} not found; a start shows once a worker has taken it");
+    Error::new(ErrorKind::NotFound, message)
+}
+
 async fn status(hub: &Hub, id: &str) -> Result<InstanceStatus> {
-    let missing = || {
-        let message =
-            format!("instance {id:?} not found; a start shows once a worker has taken it");
-        Error::new(ErrorKind::NotFound, message)
-    };
-    Ok(hub.status(id).await?.ok_or_else(missing)?)
+    Ok(hub.status(id).await?.ok_or_else(|| not_found(id))?)
 }
 
 async fn describe(hub: &Hub, id: &str) -> Result<Fields> {
@@ -103,31 +111,27 @@ async fn describe(hub: &Hub, id: &str) -> Result<Fields> {
         true => hub.output(id).await?,
         false => None,
     };
-    let custom_status = match hub.client().get_orchestration_status(id).await? {
-        OrchestrationStatus::NotFound => None,
-        OrchestrationStatus::Running { custom_status, .. }
-        | OrchestrationStatus::Completed { custom_status, .. }
-        | OrchestrationStatus::Failed { custom_status, .. } => custom_status,
-    };
     let mut fields = Fields::from(status);
     fields.0.extend([
         ("partition", json!(hub.partition_of(id))),
-        ("custom_status", json!(custom_status)),
+        ("custom_status", json!(hub.custom_status(id).await?)),
         ("output", json!(output)),
+        ("entity_state", json!(hub.entity_json(id).await?)),
     ]);
     Ok(fields)
 }
 
-/// A message for a mistyped id would be accepted, and come to nothing.
-async fn check_listens(hub: &Hub, id: &str) -> Result<()> {
-    let status = status(hub, id).await?;
-    if status.orchestration.starts_with('@') {
-        bail!(Error::invalid_input(format!(
-            "{id:?} is an entity, which takes only operations"
-        )));
-    }
-    ensure!(!status.state.is_finished(), "instance {id:?} has finished");
-    Ok(())
+async fn count(hub: &Hub, filter: Filter) -> Result<Fields> {
+    let workflows = hub.count(filter.clone().narrow(Query::all())).await?;
+    // Only a query for entities applies the filter to them.
+    let entities = match filter == Filter::default() {
+        true => workflows.entities(),
+        false => hub
+            .count(filter.narrow(Query::entities()))
+            .await?
+            .entities(),
+    };
+    Ok(show::counts(&workflows, entities))
 }
 
 async fn purge(hub: &Hub, args: PurgeArgs) -> Result<Fields> {
@@ -146,7 +150,7 @@ async fn purge(hub: &Hub, args: PurgeArgs) -> Result<Fields> {
     }
     let purged = match args.id {
         Some(id) => hub.purge(&id, args.force).await?,
-        None => hub.purge_finished(args.filter.query()).await?,
+        None => hub.purge_finished(args.filter.narrow(Query::all())).await?,
     };
     Ok(purged.into())
 }

@@ -1,13 +1,14 @@
 //! Printing what a hub tells, as text or as JSON, from one list of fields.
 
 use std::{
+    collections::HashMap,
     io::{self, BufWriter, IsTerminal, Stdout, Write},
     time::{Duration, SystemTime},
 };
 
 use journal_taskhub::{
-    InstanceStatus, ParkedMessage, PartitionStatus, Purged, QueueStatus, WorkerStatus,
-    duroxide::Event,
+    Counts, HistoryEvent, InstanceState, InstanceStatus, ParkedMessage, PartitionStatus, Purged,
+    QueueStatus, WorkerStatus,
 };
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
@@ -74,6 +75,15 @@ impl Printer {
         facts.try_for_each(|(name, value)| writeln!(self.out, "{name:<15}{}", text(value)))
     }
 
+    /// JSON, whether or not that was asked for.
+    pub(super) fn document(&mut self, document: &impl Serialize) -> io::Result<()> {
+        write_json(&mut self.out, document)
+    }
+
+    pub(super) fn is_json(&self) -> bool {
+        self.json
+    }
+
     pub(super) fn flush(&mut self) -> io::Result<()> {
         self.out.flush()
     }
@@ -107,23 +117,40 @@ impl From<InstanceStatus> for Fields {
             created: time(status.created),
             finished: status.finished.map(time),
             parent: status.parent,
+            reason: status.reason,
         }
     }
 }
 
-impl From<Event> for Fields {
-    fn from(event: Event) -> Self {
-        let mut details = json!(event.kind);
-        let kind = details.as_object_mut().and_then(|all| all.remove("type"));
+/// Numbers the events from 1, and has each answer name the event that asked for it.
+pub(super) fn events(history: Vec<HistoryEvent>) -> Vec<Fields> {
+    let mut asked_by = HashMap::new();
+    let row = |(number, event): (u64, HistoryEvent)| {
+        asked_by.extend(event.kind.begins().zip(Some(number)));
+        let tagged = json!(event.kind);
+        let (kind, details) = tagged.as_object().and_then(|it| it.iter().next()).unzip();
         let at = SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(event.timestamp_ms));
         fields! {
-            event: event.event_id,
+            event: number,
             time: at.map(time),
             kind: kind,
-            answers: event.source_event_id,
+            answers: event.kind.answers().and_then(|task| asked_by.get(&task)),
             details: details,
         }
-    }
+    };
+    (1..).zip(history).map(row).collect()
+}
+
+/// An entity has no history, so its state stands in for one.
+pub(super) fn entity_event(state: String) -> Fields {
+    let details = json!({ "state": state });
+    fields! { event: 1, time: (), kind: "EntityState", answers: (), details: details }
+}
+
+pub(super) fn counts(counts: &Counts, entities: u64) -> Fields {
+    let by_state = InstanceState::ALL.map(|state| (state.as_str(), json!(counts.of(state))));
+    let totals = fields! { workflows: counts.workflows(), entities: entities };
+    Fields(by_state.into_iter().chain(totals.0).collect())
 }
 
 impl From<PartitionStatus> for Fields {
