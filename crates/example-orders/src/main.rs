@@ -5,7 +5,9 @@ mod workflow;
 
 use std::time::Duration;
 
-use journal_taskhub::{Hub, duroxide::OrchestrationStatus};
+use journal_taskhub::Hub;
+
+use crate::workflow::{APPROVAL, AWAITING_APPROVAL, ORDER};
 
 const STORE: &str = "sqlite:journal.db";
 
@@ -28,23 +30,21 @@ async fn main() -> anyhow::Result<()> {
         .await;
 
     // This does nothing if an earlier run has started the order.
-    hub.start_with_id(&id, "Order", "tea,milk,scones").await?;
+    let items = Vec::from(["tea", "milk", "scones"].map(String::from));
+    hub.start_with_id(&id, ORDER, &items).await?;
     println!("{id}: placed");
     if needs_approval(&hub, &id).await? {
         if asks {
-            println!(
-                "{id}: approve with `journal hub --hub orders raise {id} approval yes --queued`"
-            );
+            println!("{id}: approve with `journal hub --hub orders raise {id} approval true`");
         } else {
             println!("{id}: approving");
-            hub.enqueue_event(&id, "approval", "yes").await?;
+            hub.raise_event(&id, APPROVAL, &true).await?;
         }
     }
-    let state = hub.wait(&id).await?.state;
-    println!(
-        "{id}: {state}: {}",
-        hub.output(&id).await?.unwrap_or_default()
-    );
+    match hub.result(ORDER, &id).await? {
+        Ok(outcome) => println!("{id}: Completed: {outcome}"),
+        Err(error) => println!("{id}: not completed: {error}"),
+    }
 
     runtime.shutdown(None).await;
     hub.shutdown().await?;
@@ -55,15 +55,15 @@ async fn main() -> anyhow::Result<()> {
 /// Waits until the order asks for approval, or has finished.
 async fn needs_approval(hub: &Hub, id: &str) -> anyhow::Result<bool> {
     loop {
-        match hub.client().get_orchestration_status(id).await? {
-            OrchestrationStatus::Completed { .. } | OrchestrationStatus::Failed { .. } => {
+        // After a crash the start is queued, until the dead process's lease has run out.
+        if let Some(status) = hub.status(id).await? {
+            if status.state.is_finished() {
                 return Ok(false);
             }
-            OrchestrationStatus::Running {
-                custom_status: Some(status),
-                ..
-            } if status == workflow::AWAITING_APPROVAL => return Ok(true),
-            _ => tokio::time::sleep(Duration::from_millis(20)).await,
+            if hub.custom_status(id).await?.as_deref() == Some(AWAITING_APPROVAL) {
+                return Ok(true);
+            }
         }
+        tokio::time::sleep(Duration::from_millis(20)).await;
     }
 }

@@ -3,13 +3,16 @@
 use std::time::Duration;
 
 use journal_taskhub::{
-    Entity, EntityContext, EntityId,
-    duroxide::{
-        ActivityContext, Either2, OrchestrationContext, OrchestrationRegistry,
-        runtime::registry::ActivityRegistry,
-    },
+    Activity, ActivityContext, ActivityRegistry, Either2, Entity, EntityContext, EntityId, Event,
+    Orchestration, OrchestrationContext, OrchestrationRegistry,
 };
 use serde::{Deserialize, Serialize};
+
+pub(crate) const ORDER: Orchestration<Vec<String>, String> = Orchestration::new("Order");
+pub(crate) const APPROVAL: Event<bool> = Event::new("approval");
+const RESERVE: Activity<String, ()> = Activity::new("Reserve");
+const RELEASE: Activity<String, ()> = Activity::new("Release");
+const SHIP: Activity<Vec<String>, ()> = Activity::new("Ship");
 
 pub(crate) const AWAITING_APPROVAL: &str = "awaiting approval";
 const COOLING_OFF: Duration = Duration::from_millis(500);
@@ -30,57 +33,68 @@ impl Entity for Sales {
     }
 }
 
-/// This is replayed from the start on every turn, so all that it does goes through `context`.
-async fn order(context: OrchestrationContext, items: String) -> Result<String, String> {
-    let for_each_item = async |activity| {
-        let calls = items
-            .split(',')
-            .map(|item| context.schedule_activity(activity, item));
-        let results = context.join(Vec::from_iter(calls)).await;
-        results.into_iter().collect::<Result<Vec<_>, _>>()
-    };
-    let reserved = for_each_item("Reserve").await?;
+/// This is replayed from the start after a restart, so all that it does goes through `context`.
+async fn order(context: OrchestrationContext, items: Vec<String>) -> Result<String, String> {
+    for_each(&context, RESERVE, &items).await?;
     context.schedule_timer(COOLING_OFF).await;
 
     context.set_custom_status(AWAITING_APPROVAL);
-    let approval = context.dequeue_event("approval");
+    let approval = context.schedule_wait(APPROVAL);
     let answer = context
         .select2(approval, context.schedule_timer(APPROVAL_DEADLINE))
         .await;
     context.reset_custom_status();
-    if !matches!(answer, Either2::First(answer) if answer == "yes") {
-        for_each_item("Release").await?;
+    if answer != Either2::First(Ok(true)) {
+        for_each(&context, RELEASE, &items).await?;
         return Ok("not approved".into());
     }
 
-    let shipped = context
-        .schedule_activity("Ship", reserved.join(", "))
-        .await?;
+    context.schedule_activity(SHIP, &items).await?;
     let sold = EntityId::<Sales>::new("shop")
-        .call(&context, &reserved.len())
+        .call(&context, &items.len())
         .await?;
-    Ok(format!("shipped {shipped}; {sold} items sold in all"))
+    Ok(format!(
+        "shipped {}; {sold} items sold in all",
+        items.join(", ")
+    ))
+}
+
+/// Runs an activity for all items at once.
+async fn for_each(
+    context: &OrchestrationContext,
+    activity: Activity<String, ()>,
+    items: &[String],
+) -> Result<(), String> {
+    let calls = items
+        .iter()
+        .map(|item| context.schedule_activity(activity, item));
+    context.join(calls.collect()).await.into_iter().collect()
 }
 
 pub(crate) fn orchestrations() -> OrchestrationRegistry {
     OrchestrationRegistry::builder()
-        .register("Order", order)
+        .register(ORDER, order)
+        .build()
+}
+
+pub(crate) fn activities() -> ActivityRegistry {
+    ActivityRegistry::builder()
+        .register(RESERVE, tell_warehouse)
+        .register(RELEASE, tell_warehouse)
+        .register(SHIP, |context, items| {
+            tell_warehouse(context, items.join(", "))
+        })
         .build()
 }
 
 /// An activity runs again if its process dies before the result is stored, so a real one would hand
 /// the order's id to the warehouse as an idempotency key.
-pub(crate) fn activities() -> ActivityRegistry {
-    let mut registry = ActivityRegistry::builder();
-    for name in ["Reserve", "Release", "Ship"] {
-        registry = registry.register(
-            name,
-            move |context: ActivityContext, what: String| async move {
-                println!("{}: {name} {what}", context.instance_id());
-                tokio::time::sleep(Duration::from_millis(200)).await;
-                Ok(what)
-            },
-        );
-    }
-    registry.build()
+async fn tell_warehouse(context: ActivityContext, what: String) -> Result<(), String> {
+    println!(
+        "{}: {} {what}",
+        context.instance_id(),
+        context.activity_name()
+    );
+    tokio::time::sleep(Duration::from_millis(200)).await;
+    Ok(())
 }
