@@ -2,12 +2,10 @@
 
 use std::{fs, sync::Arc, time::Duration};
 
-use duroxide::{
-    OrchestrationContext, OrchestrationRegistry,
-    runtime::{Runtime, registry::ActivityRegistry},
-};
 use journal_core::{Bytes, FormatKey, ListOptions, Properties, Store};
-use journal_taskhub::{Hub, InstanceState};
+use journal_taskhub::{
+    ActivityRegistry, Hub, InstanceState, OrchestrationContext, OrchestrationRegistry, Runtime,
+};
 use journal_testkit::{command::JournalCommand, settings};
 use tokio::{
     task::block_in_place,
@@ -73,6 +71,7 @@ async fn back_up_and_restore(from: String, to: String) {
     let (epochs_before, stored) = (epochs().await, dump(&store).await);
 
     run(&["backup", "hub.tar.zst"]).text();
+    run(&["verify"]).text();
     let listed = run(&["hub", "--hub", "moved", "list", "--state", "running"]).text();
     assert_eq!(listed.lines().count(), 2 * INSTANCES);
     assert!(dump(&store).await == stored, "reading changed {from}");

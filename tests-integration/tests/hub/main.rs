@@ -1,42 +1,23 @@
 //! The task hub on real servers. `hub_long` has the slower cases.
 
+mod answers;
 mod backup;
 mod servers;
-#[path = "../../../crates/journal-taskhub/tests/hub/validation.rs"]
-mod validation;
 
 use std::time::Duration;
 
-use duroxide::{OrchestrationContext, OrchestrationRegistry, runtime::registry::ActivityRegistry};
 use futures_util::future::try_join_all;
-use journal_taskhub::{Hub, HubBuilder, Query, Role};
-use journal_testkit::settings;
-use tokio::time::{sleep, timeout};
+use journal_taskhub::{
+    ActivityRegistry, Hub, HubBuilder, OrchestrationContext, OrchestrationRegistry, Query, Role,
+};
+use tokio::time::sleep;
 
-use crate::servers::{azure_url, open};
-
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs `cargo xtask test`"]
-async fn duroxides_suite_passes_on_redis() {
-    let (store, queues) = open(&settings::required(settings::REDIS)).await;
-    validation::run(&store, &queues, 16).await;
-}
+use crate::servers::{on_every_backend, open};
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs `cargo xtask test`"]
 async fn workers_and_a_client_share_a_hub_on_every_backend() {
-    let directory = tempfile::tempdir().unwrap();
-    let urls = [
-        format!("sqlite:{}", directory.path().join("hub.db").display()),
-        settings::required(settings::REDIS),
-        settings::required(settings::REDIS_CLUSTER),
-        azure_url("azblob"),
-        azure_url("aztable"),
-    ];
-    for url in urls {
-        let shared = timeout(Duration::from_secs(180), share_a_hub(&url)).await;
-        shared.unwrap_or_else(|_| panic!("the hub on {url} did not finish"));
-    }
+    on_every_backend(share_a_hub).await;
 }
 
 /// Only an activities-only worker runs activities, and the ids and payloads are awkward.
@@ -99,6 +80,7 @@ async fn share_a_hub(url: &str) {
             .iter()
             .all(|partition| partition.owner.is_none())
     );
+    client.shutdown().await.unwrap();
 }
 
 fn orchestrations() -> OrchestrationRegistry {

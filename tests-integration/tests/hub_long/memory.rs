@@ -2,9 +2,10 @@
 
 #![cfg(target_os = "linux")]
 
-use duroxide::{OrchestrationContext, OrchestrationRegistry, runtime::registry::ActivityRegistry};
 use futures_util::{StreamExt, stream};
-use journal_taskhub::{Hub, InstanceState};
+use journal_taskhub::{
+    ActivityRegistry, Hub, InstanceState, OrchestrationContext, OrchestrationRegistry,
+};
 
 use crate::ALONE;
 
