@@ -141,7 +141,7 @@ impl Edit<'_> {
         fault.map_or(Ok(()), |fault| self.block_on_activity(key, &fault))
     }
 
-    /// Shows an activity's fault on its instance, unless that shows another or has moved on.
+    /// Shows an activity's fault on its instance, unless that shows another's or has moved on.
     pub(super) fn block_on_activity(&mut self, key: u64, fault: &str) -> Result<()> {
         let Some(activity) = self.live.activities.get(key).map(|it| it.activity.clone()) else {
             return Ok(());
@@ -153,8 +153,9 @@ impl Edit<'_> {
         } = &activity.caller;
         let reason = format!("task {task}: the activity {:?} {fault}", activity.name);
         tracing::warn!(target: "journal", instance = ?id, activity = ?activity.name, "an activity is blocked");
-        match self.instance(id) {
-            Some(it) if it.run() == *run && it.ending().is_none() && it.fault.is_none() => {
+        let is_own = |shown: &Fault| shown.task == Some(*task);
+        match self.instance(id).filter(|it| it.fault.iter().all(is_own)) {
+            Some(it) if it.run() == *run && it.ending().is_none() => {
                 let (reason, task) = (shorten(&reason), Some(*task));
                 self.set_fault(id, Some(Fault { reason, task }))
             }
