@@ -31,6 +31,7 @@ pub(crate) struct Env {
     pub(crate) executor: RwLock<Option<Arc<dyn Executor>>>,
     /// Held while a heavy payload is packed and written.
     pub(crate) packing: Semaphore,
+    pub(crate) fresh: crate::payload::Fresh,
     /// Signalled when an activity may be ready.
     pub(crate) work_ready: Notify,
     /// The bytes of cached histories, over all partitions.

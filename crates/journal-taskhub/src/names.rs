@@ -177,6 +177,12 @@ pub(crate) fn automatic_id(parent: &str, execution: u64, task: u64) -> String {
     }
 }
 
+/// The time and 80 random bits. Ids that follow each other lie side by side in a store's index, so
+/// that publishing many writes few of its pages.
+pub(crate) fn new_id(now: u64) -> String {
+    format!("{now:012x}{:020x}", rand::random::<u128>() >> 48)
+}
+
 /// 64 random bits as text.
 pub(crate) fn random() -> String {
     format!("{:016x}", rand::random::<u64>())

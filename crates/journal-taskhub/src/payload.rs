@@ -3,15 +3,16 @@
 //! A payload has a name of its own, so no writer can overwrite another's. It lies in the folder of
 //! one instance, and is deleted once nothing of that instance holds it.
 
-use std::{fmt, sync::Arc};
+use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
 
 use journal_core::{Bytes, Error, ErrorKind, Result};
+use parking_lot::Mutex;
 use serde::{
     Deserialize, Deserializer, Serialize,
     de::{MapAccess, Visitor, value::MapAccessDeserializer},
 };
 use sha2::{Digest, Sha256};
-use tokio::task::spawn_blocking;
+use tokio::{task::spawn_blocking, time::Instant};
 
 use crate::{
     env::{Env, insist},
@@ -22,6 +23,19 @@ const FORMAT: &str = "taskhub-payload-1";
 pub(crate) const MAX_BYTES: usize = 256 << 20;
 /// Only a few payloads above this size are packed at once, as each then takes its size twice.
 const HEAVY_BYTES: usize = 1 << 20;
+
+/// How long a text that has just been stored waits in memory for its first reader.
+const FRESH_FOR: Duration = Duration::from_millis(500);
+
+/// Those texts, by path. Most are read at once by this process, which then needs no second copy.
+#[derive(Default)]
+pub(crate) struct Fresh(Mutex<HashMap<Arc<str>, (Instant, String)>>);
+
+impl Fresh {
+    pub(crate) fn expire(&self) {
+        self.0.lock().retain(|_, (at, _)| at.elapsed() < FRESH_FOR);
+    }
+}
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(untagged)]
@@ -48,7 +62,18 @@ impl Text {
     }
 
     pub(crate) async fn apart(env: &Env, instance: &str, text: String) -> Result<Self> {
-        let payload = Payload::store(env, &folder_of(instance), text).await?;
+        let (payload, _) = Payload::store(env, &folder_of(instance), text).await?;
+        Ok(Self::Stored(payload.into()))
+    }
+
+    /// Like [`new`](Self::new), for a text that a partition of this process is about to read.
+    pub(crate) async fn fresh(env: &Env, instance: &str, text: String) -> Result<Self> {
+        if text.len() <= env.settings.large_payload_bytes {
+            return Ok(text.into());
+        }
+        let (payload, text) = Box::pin(Payload::store(env, &folder_of(instance), text)).await?;
+        let path = Arc::clone(&payload.path);
+        env.fresh.0.lock().insert(path, (Instant::now(), text));
         Ok(Self::Stored(payload.into()))
     }
 
@@ -145,7 +170,8 @@ impl Payload {
         }
     }
 
-    pub(crate) async fn store(env: &Env, folder: &str, text: String) -> Result<Self> {
+    /// Gives the text back.
+    pub(crate) async fn store(env: &Env, folder: &str, text: String) -> Result<(Self, String)> {
         let bytes = text.len();
         check_size(bytes)?;
         let _room = match bytes > HEAVY_BYTES {
@@ -156,16 +182,17 @@ impl Payload {
             let mut compressor = zstd::bulk::Compressor::new(1)?;
             compressor.include_checksum(true)?;
             let packed = compressor.compress(text.as_bytes());
-            packed.map(|packed| (packed, digest(&text)))
+            packed.map(|packed| (packed, digest(&text), text))
         });
         let packed = packed.await.ok().and_then(|packed| packed.ok());
-        let (packed, digest) =
+        let (packed, digest, text) =
             packed.ok_or_else(|| Error::new(ErrorKind::Other, "compression failed"))?;
-        Ok(Self {
+        let payload = Self {
             path: write(env, folder, packed.into()).await?,
             bytes: bytes as u64,
             digest,
-        })
+        };
+        Ok((payload, text))
     }
 
     async fn packed(&self, env: &Env) -> Result<Bytes> {
@@ -176,6 +203,9 @@ impl Payload {
     }
 
     pub(crate) async fn load(&self, env: &Env) -> Result<String> {
+        if let Some((_, text)) = env.fresh.0.lock().remove(&self.path) {
+            return Ok(text);
+        }
         let (id, packed) = (env.names.journal(&self.path)?, self.packed(env).await?);
         let most = usize::try_from(self.bytes).map_or(MAX_BYTES, |bytes| bytes.min(MAX_BYTES));
         let unpacked = spawn_blocking(move || {

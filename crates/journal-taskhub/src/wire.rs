@@ -39,7 +39,7 @@ pub(crate) async fn pack<T: Serialize>(env: &Env, content: &T) -> Result<Bytes> 
     if whole.len() <= env.queues.max_message_bytes() {
         return Ok(whole.into());
     }
-    let stored = Payload::store(env, TRANSIT, json::encode(content)?).await?;
+    let (stored, _) = Payload::store(env, TRANSIT, json::encode(content)?).await?;
     wire(None, Some(stored)).map(Bytes::from)
 }
 

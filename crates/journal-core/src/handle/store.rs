@@ -176,6 +176,13 @@ impl Store {
         Ok(Journal::new(store, id, options.format, head.as_ref(), None))
     }
 
+    /// A handle to a journal that the caller knows not to exist, as under an id that it has just
+    /// drawn. Sends no request. If the journal does exist, the first write is a conflict.
+    pub fn open_new(&self, id: &JournalId, options: OpenOptions) -> Result<Journal> {
+        self.check_id(id)?;
+        Ok(Journal::new(self.clone(), id.clone(), options.format, None, None))
+    }
+
     /// Creates an empty journal and returns `true`, or changes nothing and returns `false` if it
     /// exists.
     pub async fn create(&self, id: &JournalId, options: CreateOptions) -> Result<bool> {

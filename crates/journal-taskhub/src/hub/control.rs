@@ -44,13 +44,17 @@ impl StartOptions {
 }
 
 impl Hub {
-    /// Starts an instance under a random id, and returns that.
+    /// Starts an instance under a new id, and returns that.
     pub async fn start<N: Name<OfOrchestration>>(
         &self,
         orchestration: N,
         input: impl Argument<N::Input>,
     ) -> Result<String> {
-        let id = names::random() + &names::random();
+        let id = names::new_id(self.node.env.now_ms());
+        let owner = self.node.partition(self.partition_of(&id));
+        let _pin = owner
+            .map(|it| it.load_new(&id.as_str().into()))
+            .transpose()?;
         let started = self.start_with_id(&id, orchestration, input).await;
         started.map(|_| id)
     }

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use journal_core::{Error, FormatKey, Journal, JournalId, Metadata, Properties, Result};
+use journal_core::{
+    Error, FormatKey, Journal, JournalId, Metadata, OpenOptions, Properties, Result,
+};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{Change, Effect, Instance, Record, record};
@@ -26,6 +28,20 @@ pub(crate) struct Archive {
     /// Zero if it must be written anew.
     revision: u64,
     record: Option<Record>,
+}
+
+impl Archive {
+    /// That of an id which has just been drawn.
+    pub(crate) fn of_new(env: &Env, instance: &str) -> Result<Self> {
+        let id = env.names.instance(instance)?;
+        Ok(Self {
+            journal: env
+                .store
+                .open_new(&id, OpenOptions::new().format(FormatKey::new(FORMAT)?))?,
+            revision: 0,
+            record: None,
+        })
+    }
 }
 
 /// Reads the instance in a journal, with its id if the journal exists. `earlier` are the changes

@@ -107,7 +107,7 @@ impl Execution {
         let last_input = events.iter().rposition(|it| it.kind.is_input());
         let (mut cut, mut since, mut keys) = (last_input.unwrap_or(0), usize::MAX, HashSet::new());
         for (index, failure) in failures.iter().enumerate().rev() {
-            if index + 1 == failures.len()
+            if index + 1 == failures.len() && !was_left_behind(failure, events)
                 || Some(index) == quoted
                 || failure.told_at > since
                 || keys.contains(&failure.key)
@@ -130,6 +130,18 @@ impl Execution {
         }
         granted.into_values().min().unwrap_or(cut)
     }
+}
+
+/// Whether the code met a failure with a step that succeeded, and then ended on an event or a
+/// deadline. Compensation would have ended with its own last result.
+fn was_left_behind(failure: &Failure, events: &[Entry]) -> bool {
+    use EventKind::*;
+    let later = || events[failure.told_at + 1..].iter().map(|it| &it.kind);
+    let reaction = later().take_while(|it| !it.is_input());
+    let asked = HashSet::<u64>::from_iter(reaction.filter_map(EventKind::begins));
+    let last_input = later().rfind(|it| it.is_input());
+    matches!(last_input, Some(TimerFired { .. } | EventRaised { .. }))
+        && later().any(|it| matches!(it, TaskCompleted { task, .. } if asked.contains(task)))
 }
 
 /// The failures that no later attempt of the same step overcame, in order.

@@ -324,7 +324,11 @@ impl Node {
         );
         let (Ok(text) | Err(text)) = result;
         let ended = self.env.now_ms();
-        let text = match Text::new(&self.env, &caller.instance, text).await {
+        let text = match self.holds(taken.partition) {
+            true => Text::fresh(&self.env, &caller.instance, text).await,
+            false => Text::new(&self.env, &caller.instance, text).await,
+        };
+        let text = match text {
             Ok(text) => text,
             Err(error) if error.kind() == ErrorKind::TooLarge => {
                 return Err(Unfinished::Fault(format!("returned too much: {error}")));

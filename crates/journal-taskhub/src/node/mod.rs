@@ -89,6 +89,7 @@ impl Node {
             worker,
             executor: RwLock::default(),
             packing: Semaphore::new(2),
+            fresh: Default::default(),
             work_ready: Notify::new(),
             cached_bytes: AtomicU64::new(0),
             last_number: AtomicU64::new(0),

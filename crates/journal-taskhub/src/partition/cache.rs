@@ -60,6 +60,14 @@ impl Partition {
         Ok(Pin(pin))
     }
 
+    /// Saves the read for an id which has just been drawn.
+    pub(crate) fn load_new(&self, id: &Id) -> Result<Pin> {
+        let archive = Archive::of_new(&self.env, id)?;
+        let mut live = self.live.lock();
+        live.install(id, Instance::default(), Some(archive));
+        Ok(Pin(Arc::clone(&live.slot(id).pin)))
+    }
+
     /// An instance as of now, once all that it shows is committed.
     pub(crate) async fn read(&self, id: &Id) -> Result<Arc<Instance>> {
         let _pin = self.load(id).await?;

@@ -41,6 +41,7 @@ impl Partition {
                 if Instant::now() >= next_tick {
                     let started = Instant::now();
                     live.evict(settings.cache_idle_timeout);
+                    self.env.fresh.expire();
                     live.watchers.retain(|_, it| it.receiver_count() > 0);
                     // A huge cache is looked through less often.
                     next_tick = Instant::now() + TICK.max(started.elapsed() * 20);
