@@ -68,9 +68,16 @@ mod scaling {
     #[tokio::test]
     #[ignore = "needs `cargo xtask test`"]
     async fn a_worker_and_a_client_join() {
-        use journal_testkit::settings;
+        use journal_testkit::azurite::Azurite;
 
-        if crate::is_set_apart(|| vec![("Workflows", settings::required(settings::AZURE))]) {
+        // The sample fixes its names, so it has an emulator to itself.
+        let mut emulator = None;
+        let mut account = || {
+            emulator
+                .insert(Azurite::start().unwrap())
+                .connection_string()
+        };
+        if crate::is_set_apart(|| vec![("Workflows", account())]) {
             let worker = join(Role::Full).await.unwrap();
             let partitions = join(Role::Client)
                 .await
