@@ -71,7 +71,7 @@ pub(super) async fn receive(
     let (heard, (replies, to_send)) = (Arc::default(), mpsc::unbounded_channel());
     node.spawn(send_replies(Arc::clone(&env), to_send));
     // Until then an earlier owner may be hiding messages, which later ones overtake.
-    let in_order_from = Arc::new(Mutex::new(Instant::now() + env.settings.visibility));
+    let in_order_from = Arc::new(Mutex::new(all_visible_again(&env)));
     partition.spawn(node.keep_watermark(
         Arc::clone(&partition),
         queue.clone(),
@@ -158,7 +158,7 @@ impl Node {
             }
             let (mut pause, mut pacing) = (Duration::from_millis(1), Pacing::new());
             // A queue that is never empty shows its progress by what comes out of it.
-            while heard.load(Ordering::Relaxed) <= time || Instant::now() < *in_order_from.lock() {
+            while heard.load(Ordering::Relaxed) <= time {
                 let distrusted_until = *in_order_from.lock();
                 match queue.depth().await {
                     Ok(depth) if depth.messages > 0 => {
@@ -185,6 +185,11 @@ impl Node {
     }
 }
 
+/// When what is hidden now has come back, with a margin for a receive that is then under way.
+fn all_visible_again(env: &Env) -> Instant {
+    Instant::now() + env.settings.visibility * 9 / 8
+}
+
 /// A message that cannot be given back comes again after its visibility time-out.
 async fn give_back(queue: &Queue, mut messages: Vec<Message>) {
     join_all(
@@ -199,8 +204,7 @@ impl Inbox {
     /// A receive that fails may have hidden messages. They come again after their time-out, and
     /// until the queue has given them out, later ones prove nothing.
     fn distrust_order(&self) {
-        let settings = &self.env.settings;
-        *self.in_order_from.lock() = Instant::now() + settings.visibility + settings.max_poll;
+        *self.in_order_from.lock() = all_visible_again(&self.env);
     }
 
     async fn take(&mut self, batch: Vec<Delivery>) {
@@ -215,12 +219,13 @@ impl Inbox {
             }
         }
         let (mut accepted, mut last, mut owed) = (Vec::new(), 0, Vec::new());
+        let is_in_order = Instant::now() >= *self.in_order_from.lock();
         // A dead receiver hides what it took for one visibility time-out.
         let patience = self.env.settings.visibility * 3 + self.env.settings.max_poll * 2;
         loop {
             let (before, mut index) = (accepted.len(), 0);
             while let Some(received) = self.waiting.get_mut(index) {
-                let overdue = received.since.elapsed() > patience;
+                let overdue = is_in_order && received.since.elapsed() > patience;
                 if let Ok(Some(applied)) = self.partition.accept(&received.envelope, overdue).await
                 {
                     let sender = &received.envelope.sender;
@@ -241,7 +246,7 @@ impl Inbox {
             self.waiting.truncate(MOST_EARLY);
         }
         if let Some(latest) = accepted.iter().map(|it| it.envelope.at).max() {
-            if self.waiting.is_empty() {
+            if is_in_order && self.waiting.is_empty() {
                 (self.heard).fetch_max(latest.min(self.env.now_ms()), Ordering::Relaxed);
             }
             self.delete_once_committed(accepted, last, owed);

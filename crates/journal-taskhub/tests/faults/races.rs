@@ -248,3 +248,25 @@ fn an_event_that_a_failed_receive_hides_still_comes_before_its_deadline() {
     world.finish(said).unwrap();
     assert_eq!(world.output("listener"), "in time");
 }
+
+#[test]
+fn an_event_that_is_hidden_again_and_again_is_not_overtaken() {
+    let mut world = World::new();
+    let worker = lone_worker(&mut world);
+    start(&mut world, "listener", "Initials", "");
+    world.run(LEASE * 2);
+    let is_hidden = fail_next(&world, worker, Call::Receive, Fault::DropReply);
+    world.spawn(OBSERVER, async |hub| {
+        hub.raise_event("listener", "words", "one").await
+    });
+    world.until("it is hidden", |_| is_hidden());
+    world.spawn(OBSERVER, async |hub| {
+        hub.raise_event("listener", "words", "two").await
+    });
+    world.run(LEASE / 2);
+    let rule = |call| (call == Call::Receive).then_some(Fault::DropReply);
+    world.wire(worker).set_rule(rule);
+    world.run(LEASE * 5);
+    world.wire(worker).heal();
+    assert_eq!(world.output("listener"), "ot");
+}
