@@ -164,13 +164,16 @@ impl Session {
                     self.stage = Stage::Running;
                 }
             }
+            // Format 1 failed the execution in this turn, whatever its code went on to do.
+            CancelRequested { .. } if state.is_before_upgrade => {
+                (self.past, self.end) = (Vec::new().into_iter(), None);
+            }
             // Only a finished history that is being checked has an end.
             end if end.is_terminal() => {
-                // Format 1 recorded a cancellation as a failure.
                 let by_hub = matches!(
                     end,
                     OrchestrationTerminated { .. } | OrchestrationCancelled { .. }
-                ) || state.is_before_upgrade && state.cancellation.request.is_some();
+                );
                 let own = self
                     .end
                     .take()

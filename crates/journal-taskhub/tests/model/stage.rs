@@ -4,7 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::TryStreamExt;
 use journal_taskhub::{
-    Hub, HubBuilder, InstanceState, InstanceStatus, OrchestrationRegistry, Query, testing::replay,
+    EventKind, History, Hub, HubBuilder, InstanceState, InstanceStatus, OrchestrationRegistry,
+    Query, testing::replay,
 };
 use parking_lot::Mutex;
 use tokio::{task::JoinHandle, time::sleep};
@@ -126,10 +127,23 @@ async fn is_at_rest(hub: Hub) -> bool {
             .all(|it| it.messages == 0)
 }
 
+fn is_all_of_format_1(history: &History) -> bool {
+    let mut kinds = history.events.iter().map(|event| &event.kind);
+    matches!(
+        kinds.next(),
+        Some(EventKind::OrchestrationStarted { format_1: true, .. })
+    ) && !kinds.any(|kind| matches!(kind, EventKind::Upgraded {}))
+}
+
 async fn observe(hub: Hub, code: OrchestrationRegistry, mut facts: Facts) -> Facts {
     for status in listing(&hub).await {
         for execution in hub.executions(&status.id).await.unwrap() {
-            let history = hub.export(&status.id, Some(execution)).await.unwrap();
+            let mut history = hub.export(&status.id, Some(execution)).await.unwrap();
+            if is_all_of_format_1(&history) {
+                // The release kept no record of the key-values that an ended execution began with.
+                let swapped = history.custom_status.clone();
+                history.values.extend(swapped.map(|it| ("key".into(), it)));
+            }
             let refusal = replay(&code, &history).err();
             facts.unreplayable.extend(refusal.map(|it| it.to_string()));
         }

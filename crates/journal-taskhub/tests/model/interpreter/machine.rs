@@ -186,7 +186,9 @@ impl<'a> Machine<'a> {
         require!(
             is_next,
             NothingIsDropped,
-            "{name} {value} came in place of {next}"
+            "{name} {value} came to {} before {:?}",
+            self.program.number,
+            unread[0]
         );
         self.next_event.insert(name, next + skipped + 1);
         let sent = unread[skipped].reply.as_ref().map_or(0, |it| it.sent);
