@@ -81,6 +81,7 @@ pub(super) struct Watermark {
 pub(super) struct Bells {
     pub(super) loader: Notify,
     pub(super) turns: Notify,
+    pub(super) turns_ended: Notify,
     pub(super) publisher: Notify,
     pub(super) timer: Notify,
     pub(super) watermark: Notify,
@@ -289,10 +290,13 @@ impl Live {
         all.into_iter().flatten().min()
     }
 
+    pub(super) fn has_turns(&self) -> bool {
+        self.turns.0 > 0 || !self.ready.is_empty()
+    }
+
     /// Whether nothing will happen before time passes or a message comes, bar running activities.
     pub(crate) fn is_at_rest(&self) -> bool {
-        self.turns.0 == 0
-            && self.ready.is_empty()
+        !self.has_turns()
             && self.behind.is_empty()
             && self.outboxes.iter().all(VecDeque::is_empty)
             && !self.slots.values().any(|slot| slot.is_wanted)

@@ -24,7 +24,7 @@ mod turn;
 mod upgrade;
 mod upkeep;
 
-use std::{pin::pin, sync::Arc};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 pub(crate) use activities::{ActivityState, Group};
 pub(crate) use backlog::Backlog;
@@ -34,7 +34,10 @@ use journal_state::{Shared, StateOptions};
 use parking_lot::Mutex;
 pub(crate) use replies::Owed;
 pub(crate) use stored::Stored;
-use tokio::sync::{Notify, watch};
+use tokio::{
+    sync::{Notify, watch},
+    time::timeout,
+};
 use tokio_util::sync::CancellationToken;
 
 use self::{
@@ -205,6 +208,7 @@ impl Partition {
             .await
             .is_ok()
         {
+            self.let_turns_gather().await;
             let last = self.stored.update(|stored| Ok(*stored.last)).await;
             match last {
                 Ok(last) => self.committed.send_replace(last),
@@ -221,6 +225,21 @@ impl Partition {
                     .for_each(|(_, bell)| bell.notify_one());
             }
             self.progressed.notify_waiters();
+        }
+    }
+
+    /// Gives the turns under way a moment to share the write, as each write costs as much as dozens
+    /// of them.
+    async fn let_turns_gather(&self) {
+        const LINGER: Duration = Duration::from_millis(2);
+        let is_busy = || self.live.lock().has_turns() && self.env.executor().is_some();
+        if is_busy() {
+            let gathered = async {
+                while is_busy() {
+                    self.bells.turns_ended.notified().await;
+                }
+            };
+            _ = timeout(LINGER, gathered).await;
         }
     }
 

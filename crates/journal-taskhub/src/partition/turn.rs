@@ -196,7 +196,11 @@ impl Partition {
         {
             self.start_commit(number);
         }
-        self.live.lock().turns.0 -= 1;
+        let mut live = self.live.lock();
+        live.turns.0 -= 1;
+        if !live.has_turns() {
+            self.bells.turns_ended.notify_one();
+        }
     }
 
     /// Commits the attempt first, so that a turn which kills its process is blocked in the end.
