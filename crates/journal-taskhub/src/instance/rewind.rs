@@ -99,9 +99,12 @@ impl Execution {
         let events = &self.events[..end.unwrap_or(self.events.len())];
         let failures = failures(events);
         let error = self.output().and_then(Text::inline).unwrap_or_default();
+        // Of a text that is stored apart, only the digest is at hand.
+        let whole = self.output().filter(|it| it.len() > 0).map(Text::digest);
         let is_quoted = |failure: &Failure| {
             let text = failure.error.and_then(Text::inline);
             text.is_some_and(|text| !text.is_empty() && error.contains(text))
+                || failure.error.is_some_and(|it| Some(it.digest()) == whole)
         };
         let quoted = failures.iter().rposition(is_quoted);
         let last_input = events.iter().rposition(|it| it.kind.is_input());

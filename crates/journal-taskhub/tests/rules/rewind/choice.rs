@@ -3,7 +3,7 @@
 use journal_taskhub::{BackoffStrategy, InstanceState::Failed, RetryPolicy};
 
 use super::{failed, rewind};
-use crate::site::{Site, WAYS, account, flow, seconds, step};
+use crate::site::{Site, WAYS, Way, account, flow, seconds, step};
 
 #[tokio::test(start_paused = true)]
 async fn a_saga_tries_the_step_that_failed_and_compensates_only_once() {
@@ -166,4 +166,20 @@ async fn a_failed_branch_is_tried_again_although_another_ended_last_on_an_event(
         assert_eq!(site.completed("a").await, "2");
         assert_eq!(site.done(), ["bad", "1", "bad", "bad"]);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_early_failure_whose_error_is_stored_apart_is_tried_again() {
+    let code = flow(async |context, _| {
+        let later = async { step(&context, context.schedule_wait("go").await).await };
+        let (early, late) = context.join2(step(&context, "early"), later).await;
+        Ok(early? + &late?)
+    });
+    let site = Site::tuned(Way::Local, code, |it| it.large_payload_bytes(3)).await;
+    site.fail("early", 1);
+    site.fail("late", 1);
+    site.begin("a", "Main", "").await;
+    site.raise("a", "go", "late").await;
+    rewind(&site).await;
+    assert_eq!(site.completed("a").await, "earlylate");
 }
