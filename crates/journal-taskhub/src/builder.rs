@@ -224,7 +224,7 @@ impl HubBuilder {
     }
 
     /// How far what other processes read of a running instance may lag; 1 s by default. A
-    /// finished instance is published at once.
+    /// finished or blocked instance is published within 10 ms.
     pub fn publish_interval(mut self, interval: Duration) -> Self {
         self.0.publish_interval = interval;
         self

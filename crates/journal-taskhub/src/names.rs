@@ -140,7 +140,7 @@ pub(crate) fn check_workflow_id(id: &str) -> Result<()> {
     if is_automatic(id) {
         let message = "`sub::` in an instance id is reserved for sub-orchestrations";
         return Err(Error::invalid_input(message));
-    } else if is_entity(id) {
+    } else if id.starts_with('@') {
         let message = "an instance id that starts with `@` is reserved for entities";
         return Err(Error::invalid_input(message));
     }
@@ -159,8 +159,9 @@ pub(crate) fn check_label(what: &str, label: &str) -> Result<()> {
     Ok(())
 }
 
+/// An id that starts with `@@` held a reply in format 1, and is a finished workflow's.
 pub(crate) fn is_entity(id: &str) -> bool {
-    id.starts_with('@')
+    id.starts_with('@') && !id.starts_with("@@")
 }
 
 pub(crate) fn is_automatic(id: &str) -> bool {

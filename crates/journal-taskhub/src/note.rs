@@ -38,10 +38,11 @@ pub(crate) enum Note {
         activity: u64,
         result: Arc<Message>,
     },
-    /// An activity still runs in another process. The reply says whether it is still wanted.
+    /// An activity still runs. The reply says whether it is still wanted.
     Hold {
         activity: u64,
         until: u64,
+        instance: Option<Id>,
     },
     /// An activity is given back, with the fault in the code that it met.
     Return {
@@ -180,6 +181,7 @@ impl Note {
                 result: message, ..
             } => vec![&message.instance],
             Self::Command { instance, .. } | Self::Return { instance, .. } => vec![instance],
+            Self::Hold { instance, .. } => Vec::from_iter(instance),
             Self::Granted(link, _) => vec![&link.instance],
             Self::Delete(targets) => targets.iter().map(|target| &target.instance).collect(),
             Self::Several(notes) => notes.iter().flat_map(Self::instances).collect(),

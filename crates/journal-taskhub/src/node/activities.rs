@@ -140,7 +140,7 @@ impl Node {
             let ready = self.env.work_ready.notified();
             while let Some(taken) = self.take(&crew) {
                 let running = Arc::clone(&self).run_activity(Arc::clone(&crew), taken);
-                self.spawn(crew.tasks.track_future(running));
+                crew.tasks.spawn(running);
             }
             ready.await;
         }
@@ -214,11 +214,14 @@ impl Node {
 
     async fn run_activity(self: Arc<Self>, crew: Arc<Crew>, taken: Taken) {
         let slot = Slot(&self);
-        let finished = async {
-            let result = self.execute(&crew, &taken).await?;
-            self.store_result(&taken, result, slot).await
+        let finished = tokio::select! {
+            biased;
+            () = crew.aborted.cancelled() => None,
+            finished = async {
+                let result = self.execute(&crew, &taken).await?;
+                self.store_result(&taken, result, slot).await
+            } => Some(finished),
         };
-        let finished = crew.aborted.run_until_cancelled(finished).await;
         let Some(mut running) = self.desk.lock().running.remove(&taken.number) else {
             return;
         };
@@ -296,12 +299,23 @@ impl Node {
         let hold = async {
             loop {
                 sleep(lease / 3).await;
-                if taken.is_local && self.holds(taken.partition) {
+                let owner = self.partition(taken.partition);
+                let was_blocked =
+                    owner.is_some_and(|it| it.live.lock().activities.has_faults(taken.key));
+                if taken.is_local && self.holds(taken.partition) && !was_blocked {
                     continue;
                 }
                 let (activity, until) =
                     (taken.key, self.env.now_ms().saturating_add(millis(lease)));
-                let reply = self.ask(taken.partition, Note::Hold { activity, until });
+                let instance = Some(Arc::clone(&taken.activity.caller.instance));
+                let reply = self.ask(
+                    taken.partition,
+                    Note::Hold {
+                        activity,
+                        until,
+                        instance,
+                    },
+                );
                 if let Ok(Some(Reply::Answer(Answer::NotFound))) = reply.await {
                     return taken.stop.cancel();
                 }

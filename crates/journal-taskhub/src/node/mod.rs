@@ -127,7 +127,11 @@ impl Node {
         &self,
         task: impl Future<Output = T> + Send + 'static,
     ) -> JoinHandle<Option<T>> {
-        tokio::spawn(self.stopped.clone().run_until_cancelled_owned(task))
+        tokio::spawn(
+            self.stopped
+                .clone()
+                .run_until_cancelled_owned(Box::pin(task)),
+        )
     }
 
     /// The partition, if this process can serve it now.

@@ -119,6 +119,22 @@ impl Activities {
         self.by_task.range(range).map(|(.., key)| *key).collect()
     }
 
+    /// The task of one of a run's activities that has met a fault in the code.
+    pub(super) fn faulted_task(&self, id: &Id, run: u64) -> Option<u64> {
+        let range = (Arc::clone(id), run, 0, 0)..=(Arc::clone(id), run, u64::MAX, u64::MAX);
+        let mut all = self.by_task.range(range);
+        all.find(|(.., key)| self.has_faults(*key)).map(|it| it.2)
+    }
+
+    pub(crate) fn has_faults(&self, key: u64) -> bool {
+        self.get(key).is_some_and(|pending| pending.faults > 0)
+    }
+
+    /// Until its next fault, it counts as sound.
+    pub(super) fn forgive(&mut self, key: u64) {
+        self.all.entry(key).and_modify(|pending| pending.faults = 0);
+    }
+
     pub(super) fn add(&mut self, key: u64, activity: Arc<Activity>, progress: Progress, now: u64) {
         self.by_task.insert(task_of(&activity, key));
         let pending = Pending {

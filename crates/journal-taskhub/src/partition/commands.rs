@@ -23,7 +23,8 @@ impl Edit<'_> {
         };
         // A parent may use an id again in a later run, as it does after a restart.
         let (was, is) = (instance.parent.as_ref(), start.parent.as_ref());
-        let is_own = (was.zip(is)).is_some_and(|(a, b)| a.instance == b.instance && a.run != b.run);
+        let same_parent = was.zip(is).filter(|(a, b)| a.instance == b.instance);
+        let is_own = same_parent.is_some_and(|(a, b)| a.run != b.run);
         let state = instance.ending().map(|ending| ending.state);
         let begins = match (start.follows, state) {
             _ if instance.damage.is_some() => false,
@@ -35,7 +36,9 @@ impl Edit<'_> {
                 Some(Follows::Rewind),
                 None | Some(InstanceState::Completed | InstanceState::Failed),
             ) => false,
-            _ => is_own && state.is_some(),
+            (_, None | Some(InstanceState::Completed)) => is_own && state.is_some(),
+            // Another attempt at a child that gave no result.
+            _ => same_parent.is_some_and(|(a, b)| a != b),
         };
         if begins {
             return self.begin(start).map(|()| Answer::Accepted);
@@ -171,7 +174,11 @@ impl Edit<'_> {
                 self.resume(key, |progress| progress.attempts = 0)?;
             }
         }
-        self.set_fault(id, None)?;
+        // An activity's fault shows, and holds the timers back, until it has been got past.
+        let run = self.instance(id).map_or(0, |it| it.run());
+        let task = self.live.activities.faulted_task(id, run);
+        let shown = self.instance(id).and_then(|it| it.fault.clone());
+        self.set_fault(id, shown.filter(|it| it.task.is_some() && task.is_some()))?;
         self.live.interrupt(id);
         self.live.requeue(id);
         Ok(())

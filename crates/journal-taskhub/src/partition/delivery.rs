@@ -108,8 +108,27 @@ impl Edit<'_> {
         }
     }
 
-    /// Keeps an activity that runs elsewhere from running here before `until`.
+    /// The first result of an activity counts.
+    pub(super) fn finish_activity(&mut self, key: u64, mut result: Arc<Message>) -> Result<()> {
+        // It comes before the timers that fell due while it was blocked.
+        if self.live.activities.has_faults(key) {
+            Arc::make_mut(&mut result).at = key / 1000;
+        }
+        match self.retire(key)? {
+            true => self.deliver(result).map(drop),
+            false => self.discard_text(&result.instance, result.text()),
+        }
+    }
+
+    /// An activity has run for a while. Keeps it from being handed out again before `until`.
     pub(super) fn hold(&mut self, key: u64, until: u64) -> Result<Answer> {
+        let pending = self.live.activities.get(key);
+        let faulted = pending.filter(|_| self.live.activities.has_faults(key));
+        if let Some(task) = faulted.map(|it| it.activity.caller.clone()) {
+            // The code fits now, and if the activity hangs, its time-out must fire.
+            self.live.activities.forgive(key);
+            self.clear_activity_fault(&task)?;
+        }
         match self.live.activities.get(key).map(|it| &it.state) {
             None => return Ok(Answer::NotFound),
             Some(ActivityState::Ready | ActivityState::Delayed(_)) => {

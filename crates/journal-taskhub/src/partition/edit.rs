@@ -1,6 +1,6 @@
 //! The steps of a change, each of which keeps the states and their index alike.
 
-use std::{mem, sync::Arc, time::Duration};
+use std::{mem, sync::Arc};
 
 use journal_core::Result;
 use tokio::time::Instant;
@@ -13,7 +13,7 @@ use crate::{
     Id, InstanceState,
     env::Env,
     instance::{Change, Effect, Fault, Instance},
-    message::{Activity, Message, Progress},
+    message::{Activity, Link, Message, Progress},
     note::Note,
     payload::Text,
     telemetry,
@@ -112,16 +112,31 @@ impl<'a> Edit<'a> {
         };
         self.stored.activities.remove(&key)?;
         self.stored.progress.remove(&key)?;
-        let (id, run) = (&activity.caller.instance, activity.caller.run);
-        let instance = self.instance(id).filter(|instance| instance.run() == run);
-        let task = Some(activity.caller.task);
-        match instance.map(|it| it.fault.as_ref().is_some_and(|fault| fault.task == task)) {
-            Some(true) => self.set_fault(id, None)?,
-            // The history holds its input.
-            Some(false) => {}
-            None => self.discard_text(id, Some(&activity.input))?,
+        let id = &activity.caller.instance;
+        // The history of its own run holds its input.
+        if (self.instance(id)).is_none_or(|it| it.run() != activity.caller.run) {
+            self.discard_text(id, Some(&activity.input))?;
         }
-        Ok(true)
+        self.clear_activity_fault(&activity.caller).map(|()| true)
+    }
+
+    /// An activity is no longer at fault. Its instance stays blocked while another is.
+    pub(super) fn clear_activity_fault(&mut self, task: &Link) -> Result<()> {
+        let id = &task.instance;
+        let instance = self.instance(id).filter(|it| it.run() == task.run);
+        let shown = instance.and_then(|it| it.fault.clone());
+        if let Some(shown) = shown.filter(|it| it.task == Some(task.task)) {
+            let other = self.live.activities.faulted_task(id, task.run);
+            self.set_fault(
+                id,
+                other.map(|task| Fault {
+                    task: Some(task),
+                    ..shown
+                }),
+            )?;
+            self.live.requeue(id);
+        }
+        Ok(())
     }
 
     /// Stores what has become of an activity, and has it go on from there.
@@ -180,25 +195,24 @@ impl<'a> Edit<'a> {
 
         let record = self.instance(id).and_then(|instance| instance.record());
         let has_ended = is_deletion || record.as_ref().is_some_and(|it| it.state.is_finished());
-        let mut wait = self.env.settings.publish_interval;
+        let mut is_urgent = has_ended;
         if has_ended {
             self.live.watchers.remove(id);
-            wait = Duration::ZERO;
         }
         if is_damaged {
             // What the index counted it as is not known.
             self.stored.is_indexed.set(false)?;
         } else if record != before {
             telemetry::count_change(id, before.as_ref(), record.as_ref());
-            if record
-                .as_ref()
-                .is_some_and(|it| it.state == InstanceState::Blocked)
-            {
-                wait = Duration::ZERO;
-            }
+            is_urgent |= (record.as_ref()).is_some_and(|it| it.state == InstanceState::Blocked);
             self.reindex(id, revision, before, record)?;
         }
-        self.live.publish_by(id, Instant::now() + wait);
+        let usual = Instant::now() + self.env.settings.publish_interval;
+        let time = match is_urgent {
+            true => usual.min(self.live.next_batch()),
+            false => usual,
+        };
+        self.live.publish_by(id, time);
         Ok(())
     }
 

@@ -176,15 +176,14 @@ impl Edit<'_> {
                 command,
                 parent,
             } => return self.command(&instance, command, parent),
-            Note::Hold { activity, until } => return self.hold(activity, until).map(Owed::from),
+            Note::Hold {
+                activity, until, ..
+            } => return self.hold(activity, until).map(Owed::from),
             Note::Watch(id) => return Ok(Owed::End(id)),
             Note::Fetch(token) => return Ok(Owed::EntityReply(token)),
             Note::Granted(task, entity) => self.lock_after(&task, Some(&entity))?,
             Note::Schedule(activity) => self.schedule(activity)?,
-            Note::Finish { activity, result } => match self.retire(activity)? {
-                true => drop(self.deliver(result)?),
-                false => self.discard_text(&result.instance, result.text())?,
-            },
+            Note::Finish { activity, result } => self.finish_activity(activity, result)?,
             Note::Return {
                 activity,
                 attempts,

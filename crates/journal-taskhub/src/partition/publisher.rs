@@ -16,7 +16,9 @@ use crate::{
     instance::{Effect, archive},
 };
 
-const AT_ONCE: usize = 32;
+const AT_ONCE: usize = 64;
+/// Instances that finish within this span are published together, which lets a store share its work.
+const BATCH_SPAN: Duration = Duration::from_millis(10);
 /// Starts wait while more instances than this are overdue, so that memory stays bounded.
 const MOST_OVERDUE: usize = 512;
 const LONGEST_HOLD_UP: Duration = Duration::from_secs(5);
@@ -173,6 +175,15 @@ impl Partition {
 }
 
 impl Live {
+    /// When to publish an instance that others should see soon.
+    pub(super) fn next_batch(&mut self) -> Instant {
+        let now = Instant::now();
+        if self.batch_at <= now {
+            self.batch_at = now + BATCH_SPAN;
+        }
+        self.batch_at
+    }
+
     /// Whether an instance's journal has its changes up to a number.
     pub(super) fn is_published(&self, id: &str, through: u64) -> bool {
         let oldest = self.slots.get(id).and_then(|slot| slot.changes.first());

@@ -134,7 +134,10 @@ impl Slot {
                     || is_later && !self.due.iter().any(|timer| timer.2 == START_TIMER)
             }
         };
+        let has_blocked_activity = instance.fault.as_ref().is_some_and(|it| it.task.is_some());
         match self.due.first() {
+            // Or a time-out would turn the fault into a failure.
+            Some(_) if has_blocked_activity => Readiness::Idle,
             _ if is_held_up || instance.suspension.is_some() => Readiness::Idle,
             Some((due, ..)) if *due > watermark => Readiness::BehindWatermark,
             _ => Readiness::Ready,

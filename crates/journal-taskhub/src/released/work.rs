@@ -274,7 +274,11 @@ impl OldNote {
                     ));
                 }
             },
-            &Self::Hold { activity, until } => Note::Hold { activity, until },
+            &Self::Hold { activity, until } => Note::Hold {
+                activity,
+                until,
+                instance: None,
+            },
             Self::Delete(targets) => {
                 let target = |target: &OldTarget| Target {
                     instance: Arc::clone(&target.instance),

@@ -19,11 +19,15 @@ use super::{
 use crate::{
     Cause, EventKind,
     env::{due_at, from_millis, millis_up},
-    names::{check_instance_id, check_label, check_workflow_id, is_entity},
+    names::{check_instance_id, check_label, check_workflow_id},
 };
 
 /// The most bytes of a key, a value or a custom status.
 const MAX_VALUE_BYTES: usize = 256 << 10;
+
+/// What an activity's future gives.
+type ActivityResult<N> =
+    Result<Value<<N as Name<OfActivity>>::Output>, Value<<N as Name<OfActivity>>::Error>>;
 
 /// What a child's future gives.
 type ChildResult<N> =
@@ -116,7 +120,7 @@ impl OrchestrationContext {
         &self,
         name: N,
         input: impl Argument<N::Input>,
-    ) -> DurableFuture<Result<Value<N::Output>, Value<N::Error>>> {
+    ) -> DurableFuture<ActivityResult<N>> {
         self.call_activity::<N::Output, N::Error>(name.into_name(), input.encode(), None)
     }
 
@@ -126,7 +130,7 @@ impl OrchestrationContext {
         name: N,
         input: impl Argument<N::Input>,
         session: impl Into<String>,
-    ) -> DurableFuture<Result<Value<N::Output>, Value<N::Error>>> {
+    ) -> DurableFuture<ActivityResult<N>> {
         let session = Some(session.into());
         self.call_activity::<N::Output, N::Error>(name.into_name(), input.encode(), session)
     }
@@ -233,7 +237,7 @@ impl OrchestrationContext {
             _ if self.state.lock().locked.is_some() => {
                 Some("no child can be started under a lock".into())
             }
-            Some(id) if is_entity(id) || id.starts_with("sub::") => {
+            Some(id) if id.starts_with('@') || id.starts_with("sub::") => {
                 check_workflow_id(id).err().map(|it| it.to_string())
             }
             Some(id) => check_instance_id(id).err().map(|it| it.to_string()),

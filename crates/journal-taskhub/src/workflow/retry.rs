@@ -152,7 +152,7 @@ impl OrchestrationContext {
     }
 
     /// The same for any step, such as a child, or an activity with a tag or a session. `attempt`
-    /// asks for it once. A child needs another id for each attempt, as an automatic one is.
+    /// asks for it once. A child's id is free for the next attempt once the child has ended.
     pub async fn retry<T, E>(
         &self,
         policy: RetryPolicy<E>,
