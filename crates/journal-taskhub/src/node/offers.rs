@@ -166,7 +166,7 @@ impl Node {
             let is_abandoned = {
                 let view = self.view.borrow();
                 match &lane {
-                    Lane::Worker(worker) => !view.workers.contains_key(worker),
+                    Lane::Worker(worker) => !view.is_at_work(worker),
                     lane => !view
                         .workers
                         .values()

@@ -55,6 +55,11 @@ pub(super) struct View {
 }
 
 impl View {
+    /// Whether a worker is on the roster, and of the active deployment. No other takes offers.
+    pub(crate) fn is_at_work(&self, worker: &str) -> bool {
+        (self.workers.get(worker)).is_some_and(|member| member.app == self.app)
+    }
+
     pub(super) async fn read(env: &Env) -> Result<Self> {
         Roster::open(env).await.map(|roster| roster.view())
     }

@@ -93,16 +93,16 @@ impl Node {
         Ok(true)
     }
 
-    /// A session's journal, and its holder if that is alive.
+    /// A session's journal, and its holder if that is alive and not on standby.
     pub(super) async fn read_session(&self, name: &JournalId) -> Result<(Journal, Option<String>)> {
         let (journal, found) = self.env.read(name, &[FORMAT]).await?;
         let holder = found.and_then(|(mut metadata, _)| metadata.properties.remove("worker"));
         let Some(worker) = holder else {
             return Ok((journal, None));
         };
-        let is_known = self.view.borrow().workers.contains_key(&worker);
+        let is_known = self.view.borrow().is_at_work(&worker);
         // It may have joined since the roster was last read.
-        let is_alive = is_known || View::read(&self.env).await?.workers.contains_key(&worker);
+        let is_alive = is_known || View::read(&self.env).await?.is_at_work(&worker);
         Ok((journal, is_alive.then_some(worker)))
     }
 

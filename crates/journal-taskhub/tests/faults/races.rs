@@ -270,3 +270,24 @@ fn an_event_that_is_hidden_again_and_again_is_not_overtaken() {
     world.wire(worker).heal();
     assert_eq!(world.output("listener"), "ot");
 }
+
+#[test]
+fn a_session_does_not_stay_with_a_deployment_that_has_gone_on_standby() {
+    let mut world = World::new();
+    let blue = world.settings().partitions(1).app_name("blue");
+    let owner = world.start(blue.clone().max_concurrent_activities(0), Some(code()));
+    world.start(blue.role(Role::Activities), Some(code()));
+    world.run(LEASE);
+    start(&mut world, "first", "Pinned", "");
+    assert_eq!(world.output("first"), "");
+
+    for _ in 0..2 {
+        world.start(world.settings().app_name("green"), Some(code()));
+    }
+    world.kill(owner);
+    world.run(LEASE * 3);
+    for id in ["second", "third"] {
+        start(&mut world, id, "Pinned", "");
+        assert_eq!(world.output(id), "");
+    }
+}
