@@ -137,6 +137,13 @@ impl Target {
         };
         is_meant || instance.damage.is_some()
     }
+
+    /// Whether a restart or a rewind has saved the instance since this was made.
+    pub(crate) fn spares(&self, instance: &Instance) -> bool {
+        matches!(self.only, Only::Run { incarnation, .. } if incarnation == instance.incarnation)
+            && instance.exists()
+            && !self.means(instance)
+    }
 }
 
 /// The owner's word on a note.

@@ -249,9 +249,13 @@ impl Purge<'_> {
             });
         }
         // Thousands of targets in one note would make one message of any size.
-        for targets in targets.chunks(256) {
-            node.post(first, Note::Delete(targets.to_vec())).await?;
+        let root = targets.remove(0);
+        let none = targets.is_empty().then_some(&[][..]);
+        for others in targets.chunks(256).chain(none) {
+            let note = Note::Delete([std::slice::from_ref(&root), others].concat());
+            node.post(first, note).await?;
         }
+        self.await_deletion(root).await?;
         let deletions = stream::iter(targets).map(|target| self.await_deletion(target));
         (deletions.buffer_unordered(AT_ONCE).try_collect::<()>()).await?;
 
@@ -305,9 +309,12 @@ impl Purge<'_> {
         loop {
             let is_gone =
                 |now: &Instance| !(now.exists() || now.damage.is_some()) || !target.means(now);
-            if is_gone(&*node.find_since(id, since).await?)
-                && is_gone(&archive::load(env, id, &[]).await?.0)
-            {
+            let now = node.find_since(id, since).await?;
+            if target.spares(&now) {
+                return Err(Error::invalid_input(format!(
+                    "instance {id:?} was rewound or restarted meanwhile, so it is kept"
+                )));
+            } else if is_gone(&now) && is_gone(&archive::load(env, id, &[]).await?.0) {
                 return Ok(());
             } else if Instant::now() >= give_up {
                 return Err(Error::new(

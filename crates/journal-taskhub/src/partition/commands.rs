@@ -284,8 +284,18 @@ impl Edit<'_> {
         self.change(id, Effect::Prune(keep), dropped)
     }
 
-    /// The first partition's commit decides for all targets, and its outbox sees to the rest.
-    pub(super) fn delete(&mut self, target: Target) -> Result<()> {
+    /// The first target is the root. Its partition's commit decides for all, and its outbox sees to
+    /// the rest.
+    pub(super) fn delete_tree(&mut self, targets: Vec<Target>) -> Result<()> {
+        if let Some(root) = targets.first()
+            && (self.instance(&root.instance)).is_some_and(|it| root.spares(it))
+        {
+            return Ok(());
+        }
+        targets.into_iter().try_for_each(|it| self.delete(it))
+    }
+
+    fn delete(&mut self, target: Target) -> Result<()> {
         let (id, force) = (&Arc::clone(&target.instance), target.force);
         if self.env.partition_of(id) != self.index {
             return self.send(id, Note::Delete(vec![target]));

@@ -190,7 +190,7 @@ impl Edit<'_> {
                 fault,
                 ..
             } => self.take_back(activity, attempts, fault)?,
-            Note::Delete(targets) => targets.into_iter().try_for_each(|it| self.delete(it))?,
+            Note::Delete(targets) => self.delete_tree(targets)?,
             Note::Forget(token) => self.forget_reply(&token)?,
             Note::Reindex => self.stored.is_indexed.set(false)?,
             Note::Several(notes) => {

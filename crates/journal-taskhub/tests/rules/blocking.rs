@@ -3,7 +3,7 @@
 use journal_taskhub::{
     ActivityRegistry, Answer,
     InstanceState::{Blocked, Running},
-    Query,
+    Query, RetryPolicy,
 };
 use tokio::time::sleep;
 
@@ -170,5 +170,19 @@ async fn a_running_instance_keeps_its_version_and_blocks_without_it() {
             [site.completed("old").await, site.completed("new").await],
             ["old", "new"]
         );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deadline_does_not_fail_a_workflow_whose_activity_is_blocked() {
+    for way in WAYS {
+        let code = flow(async |context, input| {
+            let policy = RetryPolicy::new(1).with_timeout(seconds(60));
+            (context.schedule_activity_with_retry("New", input, policy)).await
+        });
+        let site = Site::new(way, code).await;
+        site.begin("a", "Main", "done").await;
+        site.skip(seconds(1800)).await;
+        assert_eq!(site.state("a").await, Blocked);
     }
 }

@@ -257,3 +257,34 @@ async fn a_later_start_runs_after_more_events_than_one_turn_takes() {
         site.assert_idle().await;
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_purge_that_a_rewind_or_restart_overtakes_keeps_the_whole_tree_and_says_so() {
+    let code = || {
+        flow(async |context, _| {
+            let child = context.schedule_sub_orchestration("Step", "child");
+            child.await?;
+            step(&context, "bad").await
+        })
+    };
+    for restarts in [false, true] {
+        let mut site = Site::new(Way::Remote, code()).await;
+        site.fail("bad", 1);
+        site.begin("a", "Main", "").await;
+        let children = site.ids(Query::all().state(Completed)).await;
+        site.stop().await;
+        let answer = match restarts {
+            true => site.restart("a").await,
+            false => site.rewind("a", "").await,
+        };
+        assert_eq!(answer.unwrap(), Answer::Queued);
+        let client = site.client.clone();
+        let purge = tokio::spawn(async move { client.purge("a", false).await });
+        settle().await;
+        site.deploy(code()).await;
+        let error = purge.await.unwrap().unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidInput, "{error}");
+        assert_eq!(site.completed("a").await, "bad");
+        assert_eq!(site.completed(&children[0]).await, "child");
+    }
+}
