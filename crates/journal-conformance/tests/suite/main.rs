@@ -2,6 +2,7 @@
 
 mod broken_backends;
 mod cold_start;
+mod open_new;
 mod store_under_faults;
 mod telemetry;
 

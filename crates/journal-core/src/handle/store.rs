@@ -180,7 +180,13 @@ impl Store {
     /// drawn. Sends no request. If the journal does exist, the first write is a conflict.
     pub fn open_new(&self, id: &JournalId, options: OpenOptions) -> Result<Journal> {
         self.check_id(id)?;
-        Ok(Journal::new(self.clone(), id.clone(), options.format, None, None))
+        Ok(Journal::new(
+            self.clone(),
+            id.clone(),
+            options.format,
+            None,
+            None,
+        ))
     }
 
     /// Creates an empty journal and returns `true`, or changes nothing and returns `false` if it
