@@ -14,6 +14,8 @@ use crate::{
     payload::Text,
 };
 
+const PARENT_TERMINATED: &str = "its parent was terminated";
+
 impl Edit<'_> {
     /// Records a turn, and sets going all that it asks for, even if it ends the execution.
     pub(super) fn carry_out(&mut self, id: &Id, mut turn: Turn) -> Result<()> {
@@ -211,14 +213,31 @@ impl Edit<'_> {
             });
         for entry in Vec::from_iter(open.map(|(entry, _)| Arc::clone(entry))) {
             let command = match state {
-                Some(InstanceState::Terminated) => {
-                    Command::Terminate("its parent was terminated".into())
-                }
+                Some(InstanceState::Terminated) => Command::Terminate(PARENT_TERMINATED.into()),
                 _ => Command::Cancel("its parent was cancelled".into()),
             };
             self.call_off(id, number, &entry.kind, command)?;
         }
+        if state == Some(InstanceState::Terminated) {
+            self.terminate_earlier_children(id, number)?;
+        }
         self.clear_timer(id, run, START_TIMER)
+    }
+
+    /// A child outlives the execution that started it, if that continued as new.
+    fn terminate_earlier_children(&mut self, id: &Id, number: u64) -> Result<()> {
+        let earlier = self.instance(id).into_iter();
+        let earlier = earlier.flat_map(|it| it.executions.range(..number));
+        let children = earlier.flat_map(|(number, execution)| {
+            (execution.open_tasks())
+                .filter(|(it, _)| matches!(it.kind, EventKind::SubOrchestrationScheduled { .. }))
+                .map(|(entry, _)| (*number, Arc::clone(entry)))
+        });
+        for (number, entry) in Vec::from_iter(children) {
+            let command = Command::Terminate(PARENT_TERMINATED.into());
+            self.call_off(id, number, &entry.kind, command)?;
+        }
+        Ok(())
     }
 
     /// Tells the parent of a finished instance how it ended.

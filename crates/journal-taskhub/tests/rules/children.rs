@@ -1,7 +1,7 @@
 //! Every child ends with an answer to its parent.
 
 use journal_taskhub::{
-    InstanceState::{Blocked, Cancelled, Failed, Running},
+    InstanceState::{Blocked, Cancelled, Failed, Running, Terminated},
     Query,
 };
 
@@ -136,5 +136,25 @@ async fn a_restarted_parent_runs_its_child_again_under_the_same_id() {
             site.raise("child", "go", data).await;
             assert_eq!(site.completed("a").await, data);
         }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn terminating_reaches_a_child_of_an_earlier_execution() {
+    for way in WAYS {
+        let code = flow(async |context, input| {
+            if input == "second" {
+                return Ok(context.schedule_wait("go").await);
+            }
+            let _child = context.schedule_sub_orchestration_with_id("Wait", "child", "");
+            step(&context, "first").await?;
+            context.continue_as_new("second").await
+        });
+        let site = Site::new(way, code).await;
+        site.begin("a", "Main", "").await;
+        assert_eq!(site.state("child").await, Running);
+        site.terminate("a", "").await.unwrap();
+        site.ended("child", Terminated).await;
+        site.assert_idle().await;
     }
 }
