@@ -133,7 +133,11 @@ async fn a_turn_that_crashes_its_worker_is_blocked_in_the_end() {
         }
         let turn = tokio::select! {
             turn = turns.recv() => turn,
-            _ = blockage(&hub, "one") => break,
+            // The owner sees it first. A client does once it is published.
+            _ = blockage(&hub, "one") => {
+                hub.flush().await.unwrap();
+                break;
+            }
         };
         deliveries += 1;
         drop((runtime, hub, turn));
